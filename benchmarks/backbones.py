@@ -12,8 +12,8 @@ from benchmarks.contenders import check_passes
 from benchmarks.harness import Row, at_least, at_most, race
 from benchmarks.subjects import CLASSES, Contender, Subject, resnet
 from dropweights.cores import available_cores
-from dropweights_export.layers import masked_layers
-from dropweights_export.networks import Ensemble, normalise
+from dropweights_export.nn.layers import masked_layers
+from dropweights_export.nn.networks import Ensemble, normalise
 
 FLOAT_STAGES = 2
 """What export leaves in fp32 for a ResNet-50 trained on chest films. Random weights need none."""

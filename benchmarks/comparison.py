@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 
 from dropweights.backends.embedded import EmbeddedBackend
+from dropweights.calibration.collection import observe
+from dropweights.datasets.examples import Example, read_examples, select_split
 from dropweights.evaluation import metrics
-from dropweights.evaluation.dataset import Example, read_examples, select_split
-from dropweights.evaluation.observing import observe
 from dropweights.uncertainty.measures import Floats, measure, softmax
-from dropweights_export.exporting import build_graphs, draft_manifest
-from dropweights_export.recipe import Recipe, load_recipe
-from dropweights_export.run import best_ensemble
-from dropweights_export.training import train
+from dropweights_export.recipes.schema import Recipe, load_recipe
+from dropweights_export.run_export import build_graphs, draft_manifest
+from dropweights_export.training.loop import train
+from dropweights_export.training.run import best_ensemble
 
 SEEDS = (0, 1, 2)
 METHODS = {"MC-Dropout": "input", "MC-DropWeights": "weight"}

@@ -19,8 +19,8 @@ from torch.nn import functional
 
 from benchmarks.harness import race
 from benchmarks.subjects import Contender, Subject
-from dropweights_export.layers import DropWeights, masked_layers
-from dropweights_export.networks import normalise
+from dropweights_export.nn.layers import DropWeights, masked_layers
+from dropweights_export.nn.networks import normalise
 
 Step = Callable[[Tensor], Tensor]
 

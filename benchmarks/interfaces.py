@@ -21,7 +21,7 @@ from dropweights import Client, Prediction, Predictor
 from dropweights.inputs import prepare_batches, stack
 from dropweights.prediction import MapName
 from dropweights.release.repository import bundled_repository
-from dropweights.segmentation.tiling import as_tile, spans
+from dropweights.tasks.tiling import as_tile, spans
 from tests.serving import serving
 from tests.triton.install import INSTALLED
 from tests.triton.real import Triton

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch_uncertainty.methods import mc_dropout
 
 from benchmarks.subjects import Contender, Subject
-from dropweights_export.layers import DropWeights
-from dropweights_export.networks import normalise
+from dropweights_export.nn.layers import DropWeights
+from dropweights_export.nn.networks import normalise
 
 LAYOUTS = {"channels first": torch.contiguous_format, "channels last": torch.channels_last}
 

@@ -14,14 +14,14 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.harness import race
 from dropweights.backends.embedded import EmbeddedBackend
-from dropweights.evaluation.dataset import read_examples
+from dropweights.datasets.examples import read_examples
 from dropweights.uncertainty.measures import measure, softmax
-from dropweights_export.exporting import build_graphs
-from dropweights_export.partition import partition
-from dropweights_export.recipe import load_recipe
-from dropweights_export.run import best_ensemble
-from dropweights_export.sampling import draw
-from dropweights_export.training import train
+from dropweights_export.recipes.schema import load_recipe
+from dropweights_export.run_export import build_graphs
+from dropweights_export.training.loop import train
+from dropweights_export.training.partition import partition
+from dropweights_export.training.run import best_ensemble
+from dropweights_export.training.sampling import draw
 
 VARIANTS = {
     "output layer": {"rates": [0.2], "masked_stages": 1},

@@ -8,8 +8,8 @@ from onnx.utils import Extractor
 from benchmarks.harness import Row, at_most, race
 from dropweights.backends.embedded import EmbeddedBackend, open_session
 from dropweights.backends.protocol import INPUT_NAME
-from dropweights.release.reading import BOUND_GRAPH
 from dropweights.release.repository import find_release
+from dropweights.release.store import BOUND_GRAPH
 
 
 def rows() -> Iterator[Row]:

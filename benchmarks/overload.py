@@ -22,8 +22,9 @@ from benchmarks.harness import Row, at_least, at_most
 from benchmarks.inputs import jpeg
 from benchmarks.load import PREDICT
 from benchmarks.processes import peak_megabytes
-from dropweights import Predictor, wire
+from dropweights import Predictor
 from dropweights.v1 import inference_pb2 as pb
+from dropweights.v1 import wire
 from dropweights.v1.inference_pb2_grpc import InferenceServiceStub
 from tests.serving import Server, serving
 

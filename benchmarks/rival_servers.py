@@ -28,8 +28,8 @@ from dropweights.cores import available_cores
 from dropweights.inputs import stack
 from dropweights.prediction import Prediction
 from dropweights.predictor import Predictor
-from dropweights.release.reading import BOUND_GRAPH
 from dropweights.release.repository import find_release
+from dropweights.release.store import BOUND_GRAPH
 from tests.triton.real import until
 
 BATCH = 16

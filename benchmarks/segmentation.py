@@ -58,9 +58,9 @@ def _against_the_loop(predictor: Predictor, recipe_name: str) -> Iterator[Row]:
     from benchmarks.contenders import check_passes, papers_loop
     from benchmarks.subjects import Subject
     from dropweights.cores import available_cores
-    from dropweights_export.layers import masked_layers
-    from dropweights_export.networks import build_ensemble
-    from dropweights_export.recipe import load_recipe
+    from dropweights_export.nn.layers import masked_layers
+    from dropweights_export.nn.networks import build_ensemble
+    from dropweights_export.recipes.schema import load_recipe
 
     manifest, recipe = predictor.manifest, load_recipe(recipe_name)
     torch.manual_seed(0)

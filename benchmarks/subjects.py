@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from benchmarks.harness import race
 from dropweights.imaging.preprocessing import Preprocessing
-from dropweights_export.layers import DropWeights, masked_layers
-from dropweights_export.networks import Ensemble, build_ensemble
-from dropweights_export.recipe import load_recipe
+from dropweights_export.nn.layers import DropWeights, masked_layers
+from dropweights_export.nn.networks import Ensemble, build_ensemble
+from dropweights_export.recipes.schema import load_recipe
 
 CLASSES = 4
 

@@ -24,9 +24,9 @@ def recipe_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run_folder(shapes, recipe_file, tmp_path_factory):
-    from dropweights.evaluation.dataset import read_examples
-    from dropweights_export.recipe import load_recipe
-    from dropweights_export.training import train
+    from dropweights.datasets.examples import read_examples
+    from dropweights_export.recipes.schema import load_recipe
+    from dropweights_export.training.loop import train
 
     folder = tmp_path_factory.mktemp("run")
     train(load_recipe(recipe_file), shapes, read_examples(shapes), folder)
@@ -36,7 +36,7 @@ def run_folder(shapes, recipe_file, tmp_path_factory):
 @pytest.fixture(scope="session")
 def repository(run_folder, tmp_path_factory):
     """A repository with version 1 of `shapes`. Copy it before changing it."""
-    from dropweights_export.exporting import export
+    from dropweights_export.run_export import export
 
     folder = tmp_path_factory.mktemp("repository")
     export(run_folder, folder)
@@ -78,10 +78,10 @@ def cells(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cells_repository(cells, tmp_path_factory):
     """A repository with version 1 of the three-class segmentation `cells`."""
-    from dropweights.evaluation.dataset import read_examples
-    from dropweights_export.exporting import export
-    from dropweights_export.recipe import load_recipe
-    from dropweights_export.training import train
+    from dropweights.datasets.examples import read_examples
+    from dropweights_export.recipes.schema import load_recipe
+    from dropweights_export.run_export import export
+    from dropweights_export.training.loop import train
 
     folder = tmp_path_factory.mktemp("segmentation")
     (folder / "recipe.toml").write_text(cell_data.RECIPE)

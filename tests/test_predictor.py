@@ -110,7 +110,7 @@ def test_a_backend_that_strays_is_refused(predictor, field, message):
 
 def test_predicting_loads_nothing_heavy(repository, images):
     program = (
-        "import sys, dropweights.cli, dropweights.server.running\n"
+        "import sys, dropweights.cli, dropweights.server.lifecycle\n"
         "dropweights.Predictor(sys.argv[1]).predict(sys.argv[2])\n"
         "print(*{'torch', 'scipy', 'sklearn', 'matplotlib', 'onnx'} & set(sys.modules))"
     )

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 from sklearn.datasets import load_digits, load_sample_images
 
-from dropweights.evaluation.dataset import read_examples, select_split
+from dropweights.datasets.examples import read_examples, select_split
 from tests.requirements import need_data
 
 COUNT = 100

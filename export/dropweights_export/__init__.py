@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import dropweights  # noqa: F401  (It must come before ONNX Runtime, whose telemetry it turns off.)
 
 if TYPE_CHECKING:
-    from dropweights_export.converting import convert
-    from dropweights_export.own_network import export_network
+    from dropweights_export.network_export import export_network
+    from dropweights_export.nn.conversion import convert
 
 __all__ = ["convert", "export_network"]
 
-_MODULES = {"convert": "converting", "export_network": "own_network"}
+_MODULES = {"convert": "nn.conversion", "export_network": "network_export"}
 
 
 def __getattr__(name: str) -> object:

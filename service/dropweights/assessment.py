@@ -15,7 +15,7 @@ from dropweights.prediction import (
     Uncertainty,
 )
 from dropweights.release.manifest import Manifest
-from dropweights.segmentation.segmenting import Segmented
+from dropweights.tasks.tiled_inference import Segmented
 from dropweights.uncertainty.measures import Floats, Measures, measure, softmax
 
 

@@ -10,19 +10,19 @@ import numpy as np
 
 from dropweights.assessment import Assessment, assess_logits, assess_segmented, predictions, refer
 from dropweights.backends.embedded import EmbeddedBackend
+from dropweights.backends.lanes import FEWEST_IMAGES, lanes_pay, side_by_side
 from dropweights.backends.protocol import Backend, Outputs
 from dropweights.errors import DropweightsError, ImageError, ReleaseError
 from dropweights.imaging.picture import ImageSource
 from dropweights.imaging.preprocessing import Pixels
+from dropweights.imaging.sources import check_several
 from dropweights.inputs import ModelInput, attempt, batches, prepare, prepare_batches, stack
-from dropweights.lanes import FEWEST_IMAGES, lanes_pay, side_by_side
 from dropweights.limits import DEFAULT_LIMITS, Limits
 from dropweights.prediction import MapName, Prediction
 from dropweights.release.agreement import disagreement
-from dropweights.release.reading import BOUND_GRAPH, Release
 from dropweights.release.repository import find_release
-from dropweights.segmentation.segmenting import check_answer_size, check_maps, segment
-from dropweights.sources import check_several
+from dropweights.release.store import BOUND_GRAPH, Release
+from dropweights.tasks.tiled_inference import check_answer_size, check_maps, segment
 from dropweights.uncertainty.measures import Floats
 
 

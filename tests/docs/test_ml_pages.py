@@ -9,9 +9,9 @@ import timm
 from PIL import Image
 
 from dropweights import Client, Predictor
-from dropweights.evaluation.dataset import Example, read_examples
-from dropweights_export import recipe
-from dropweights_export.run import best_ensemble, read_run
+from dropweights.datasets.examples import Example, read_examples
+from dropweights_export.recipes import schema
+from dropweights_export.training.run import best_ensemble, read_run
 from tests.docs.pages import examples
 from tests.docs.reader import Reader
 from tests.imaging.encodings import dicom, picture
@@ -23,13 +23,13 @@ BRAIN = ("glioma", "meningioma", "no_tumor", "pituitary")
 @pytest.fixture
 def reader(tmp_path, monkeypatch):
     """Recipes train for one epoch on small images, and a backbone starts from random weights."""
-    load, create = recipe.load_recipe, timm.create_model
+    load, create = schema.load_recipe, timm.create_model
 
     def small(source):
         chosen = load(source).changed("input", size=32).changed("training", epochs=1)
         return chosen.changed("network", rates=chosen.network.rates[:1])
 
-    monkeypatch.setattr(recipe, "load_recipe", small)
+    monkeypatch.setattr(schema, "load_recipe", small)
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **it: create(name, **it))
     monkeypatch.chdir(tmp_path)
     with ExitStack() as cleanup:

@@ -15,9 +15,9 @@ from PIL import Image
 from pydicom import uid
 
 from dropweights import Predictor
-from dropweights.evaluation.dataset import read_examples
+from dropweights.datasets.examples import read_examples
 from dropweights.release.repository import bundled_repository
-from dropweights_export.recipe import load_recipe
+from dropweights_export.recipes.schema import load_recipe
 from tests import cells, shapes
 from tests.docs.pages import examples
 from tests.docs.reader import Reader

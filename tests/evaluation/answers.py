@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dropweights.evaluation.analysis import analyse
-from dropweights.evaluation.dataset import Example
+from dropweights.datasets.examples import Example
+from dropweights.evaluation.classification import analyse
 from dropweights.evaluation.scoring import Scored
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.release.manifest import Certificate, Manifest, Target

@@ -7,8 +7,8 @@ from sklearn import metrics
 from typer.testing import CliRunner
 
 from dropweights.cli.evaluate import evaluate
+from dropweights.datasets.examples import read_examples
 from dropweights.errors import InputError
-from dropweights.evaluation.dataset import read_examples
 
 
 @pytest.fixture

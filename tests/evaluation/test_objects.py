@@ -7,8 +7,8 @@ from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import jaccard_score
 
-from dropweights.evaluation.dataset import Example
-from dropweights.evaluation.masks import read_instances
+from dropweights.datasets.examples import Example
+from dropweights.datasets.label_maps import read_instances
 from dropweights.evaluation.objects import object_precision
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from dropweights.evaluation.report import render
-from dropweights.evaluation.summary import as_json, show
+from dropweights.evaluation.report.page import render
+from dropweights.evaluation.report.terminal import as_json, show
 from tests.evaluation.answers import ROOT, answers, results
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from benchmarks.covid import RATES, REPEATS, SHORTCUT, frozen_recipe, report
-from dropweights_export.recipe import Augmentation, load_recipe
+from dropweights_export.recipes.schema import Augmentation, load_recipe
 
 
 def test_the_heads_sit_on_the_chest_backbone_frozen_and_cached():

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from dropweights import Predictor
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.errors import InputError, ReleaseError, UnknownModelError
-from dropweights.release import reading
+from dropweights.release import store
 from dropweights.release.binding import bind
 from dropweights.release.manifest import MaskedLayer
 from dropweights.release.masks import draw_masks, pack_masks, unpack_masks
 from dropweights.release.repository import find_release, versions
-from dropweights.release.writing import write_release
+from dropweights.release.writer import write_release
 from tests.requirements import need_program
 
 
@@ -25,7 +25,7 @@ def copy(repository, tmp_path):
 
 
 def write_again(release, repository, **changes):
-    graphs = bind(release.read(reading.EXPLICIT_GRAPH), release.masks())
+    graphs = bind(release.read(store.EXPLICIT_GRAPH), release.masks())
     manifest, backend = release.manifest.model_copy(update=changes), EmbeddedBackend(graphs.bound)
     return write_release(repository, manifest, graphs, backend, release.novelty(), release.seen())
 
@@ -45,8 +45,8 @@ def test_masks_drop_their_rate():
 
 def test_the_bound_graph_follows_from_the_explicit_graph_and_the_masks(predictor):
     release = predictor.release
-    graphs = bind(release.read(reading.EXPLICIT_GRAPH), release.masks())
-    assert graphs.bound == release.read(reading.BOUND_GRAPH)
+    graphs = bind(release.read(store.EXPLICIT_GRAPH), release.masks())
+    assert graphs.bound == release.read(store.BOUND_GRAPH)
     assert graphs.fingerprint == release.manifest.fingerprint
 
 
@@ -57,12 +57,12 @@ def test_a_release_names_no_patient_and_no_path(predictor, shapes):
 
 
 def test_sha256sum_reads_the_checksums(predictor):
-    command = [need_program("sha256sum"), "--check", reading.CHECKSUMS]
+    command = [need_program("sha256sum"), "--check", store.CHECKSUMS]
     done = subprocess.run(command, cwd=predictor.release.folder, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.count("OK")) == (0, len(reading.FILES))
+    assert (done.returncode, done.stdout.count("OK")) == (0, len(store.FILES))
 
 
-@pytest.mark.parametrize("name", [*reading.FILES, reading.CHECKSUMS])
+@pytest.mark.parametrize("name", [*store.FILES, store.CHECKSUMS])
 @pytest.mark.parametrize("lost", [False, True])
 def test_any_damaged_or_lost_file_is_refused(copy, name, lost):
     path = copy / "shapes" / "1" / name
@@ -73,12 +73,12 @@ def test_any_damaged_or_lost_file_is_refused(copy, name, lost):
 
 def test_a_later_format_is_refused(copy):
     folder = copy / "shapes" / "1"
-    old = (folder / reading.MANIFEST).read_bytes()
+    old = (folder / store.MANIFEST).read_bytes()
     new = old.replace(b'"format_version": 1', b'"format_version": 99')
-    (folder / reading.MANIFEST).write_bytes(new)
-    sums = (folder / reading.CHECKSUMS).read_text()
+    (folder / store.MANIFEST).write_bytes(new)
+    sums = (folder / store.CHECKSUMS).read_text()
     digests = (hashlib.sha256(content).hexdigest() for content in (old, new))
-    (folder / reading.CHECKSUMS).write_text(sums.replace(*digests))
+    (folder / store.CHECKSUMS).write_text(sums.replace(*digests))
     with pytest.raises(ReleaseError, match="newer version"):
         Predictor(folder)
 

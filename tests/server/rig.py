@@ -9,7 +9,7 @@ from threading import Event
 import trustme
 
 from dropweights import Prediction
-from dropweights.server.running import running
+from dropweights.server.lifecycle import running
 from dropweights.server.settings import Settings
 from tests.serving import Server
 from tests.triton.real import until

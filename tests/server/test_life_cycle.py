@@ -11,9 +11,9 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from pydantic import ValidationError
 
 from dropweights import Client, Prediction
+from dropweights.engine.registry import Models
 from dropweights.errors import UnavailableError, UnknownModelError
 from dropweights.release.repository import find_release
-from dropweights.server.models import Models
 from dropweights.server.settings import Settings
 from dropweights.v1 import inference_pb2 as pb
 from tests.release.test_releases import write_again

@@ -13,10 +13,11 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from PIL import Image
 
-from dropweights import Client, Prediction, Predictor, lanes
+from dropweights import Client, Prediction, Predictor
+from dropweights.backends import lanes
+from dropweights.engine import versions
+from dropweights.engine.decoders import SMALL_BYTES
 from dropweights.errors import ImageTooLargeError, InputError, OverloadedError
-from dropweights.server import versions
-from dropweights.server.decoders import SMALL_BYTES
 from dropweights.v1 import inference_pb2 as pb
 from tests.server.rig import embedded
 from tests.triton.real import until

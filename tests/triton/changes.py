@@ -8,7 +8,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.release.binding import bind
 from dropweights.release.masks import draw_masks
-from dropweights.release.writing import write_release
+from dropweights.release.writer import write_release
 
 
 @contextmanager

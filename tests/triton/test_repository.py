@@ -10,16 +10,16 @@ from tritonclient.grpc import InferInput
 
 from dropweights import Client, Predictor
 from dropweights.backends.triton import TritonBackend
+from dropweights.datasets.examples import read_examples
 from dropweights.errors import InputError
-from dropweights.evaluation.dataset import read_examples
 from dropweights.inputs import stack
 from dropweights.prediction import MapName
 from dropweights.release.binding import bind
 from dropweights.release.repository import bundled_repository
 from dropweights.release.triton_config import bound_config, publish_explicit
-from dropweights_export.exporting import export
-from dropweights_export.recipe import load_recipe
-from dropweights_export.training import train
+from dropweights_export.recipes.schema import load_recipe
+from dropweights_export.run_export import export
+from dropweights_export.training.loop import train
 from tests.cells import draw_cells
 from tests.requirements import need_data
 from tests.serving import serving

@@ -54,7 +54,7 @@ def calibrate(
     ] = "site data",
 ) -> None:
     """Write a next version, certified on your own labelled images."""
-    from dropweights.evaluation.recalibration import recalibrate
+    from dropweights.calibration.recalibration import recalibrate
     from dropweights.release.manifest import Target
     from dropweights.release.repository import find_release, model_folders
     from dropweights.validation import validating
@@ -98,7 +98,7 @@ def _by_class(
     pairs: Sequence[str] | None, classes: Sequence[str], option: str
 ) -> dict[str, str] | None:
     """Read `CLASS=VALUE` pairs, in any letter case; `none` alone clears the release's own."""
-    from dropweights.evaluation.names import class_named
+    from dropweights.datasets.names import class_named
 
     if not pairs:
         return None

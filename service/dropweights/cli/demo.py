@@ -18,10 +18,10 @@ def demo(
     """Start the server on the bundled models, send it sample images and show the answers."""
     import asyncio
 
+    from dropweights.cli.samples import sample_images
     from dropweights.client import Client
     from dropweights.imaging.picture import ImageSource
-    from dropweights.samples import sample_images
-    from dropweights.server.running import running
+    from dropweights.server.lifecycle import running
     from dropweights.server.settings import Settings
 
     images: list[tuple[str, ImageSource]] = list(sample_images().items())

@@ -39,13 +39,13 @@ def evaluate(
 
     Exits with status 1, after the results, if any image could not be read.
     """
-    from dropweights.evaluation import summary
-    from dropweights.evaluation.analysis import analyse
-    from dropweights.evaluation.mask_analysis import analyse_masks, case_panels
-    from dropweights.evaluation.mask_scoring import score_masks
+    from dropweights.evaluation.classification import analyse
+    from dropweights.evaluation.mask_comparison import score_masks
+    from dropweights.evaluation.report import terminal
+    from dropweights.evaluation.report.verdict import AnyResults
     from dropweights.evaluation.results import MaskResults
     from dropweights.evaluation.scoring import score
-    from dropweights.evaluation.verdict import AnyResults
+    from dropweights.evaluation.segmentation import analyse_masks, case_panels
     from dropweights.predictor import Predictor
 
     if report:
@@ -69,7 +69,7 @@ def evaluate(
     # The report comes first, so that neither a closed pipe nor a full disk loses both outputs.
     try:
         if report:
-            from dropweights.evaluation.report import render
+            from dropweights.evaluation.report.page import render
 
             panels = None
             if isinstance(results, MaskResults):
@@ -78,9 +78,9 @@ def evaluate(
             typer.echo(f"Wrote {printable(report)}.", err=True)
     finally:
         if json:
-            typer.echo(summary.as_json(results))
+            typer.echo(terminal.as_json(results))
         else:
-            summary.show(results)
+            terminal.show(results)
     if results.unreadable:
         total = len(results.unreadable) + results.images
         raise InputError(

@@ -9,13 +9,13 @@ import typer
 from dropweights.cli.messages import printable, report_skip
 
 if TYPE_CHECKING:
-    from dropweights.evaluation.dataset import Example
+    from dropweights.datasets.examples import Example
     from dropweights.prediction import Task
 
 
 def read_split(data: Path, task: "Task", split: str | None, default: str) -> list["Example"]:
     """One split's examples. Whatever is left out is named on standard error."""
-    from dropweights.evaluation.dataset import read_examples, select_split
+    from dropweights.datasets.examples import read_examples, select_split
 
     examples = read_examples(data, report_skip, task)
     chosen = select_split(examples, split, default)

@@ -47,7 +47,7 @@ def loadtest(
     from dropweights.loadtest.sending import closed_loop, open_loop
     from dropweights.loadtest.summary import summarise
     from dropweights.loadtest.workload import read_requests
-    from dropweights.wire import to_request
+    from dropweights.v1.wire import to_request
 
     if rate and concurrency:
         raise InputError("--rate sends whatever is in flight, so leave out --concurrency")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from dropweights.release.reading import Release
+    from dropweights.release.store import Release
 
 _NAMED_SKIPS = 10
 

@@ -93,7 +93,7 @@ def image_files(names: Sequence[str], output: Path | None = None) -> list[Path]:
     found = find_images(paths)
     files, skipped = found.files, found.skipped
     if output:
-        from dropweights.segmentation.saving import is_result
+        from dropweights.segmentation.output_folder import is_result
 
         results = {path for path in set(files) - set(paths) if is_result(path, output)}
         skipped += [(path, "a result of an earlier run") for path in sorted(results)]
@@ -121,8 +121,8 @@ def _saved(
 ) -> Answers:
     """Write each answer's files, and let go of its maps before the next answer is made."""
     from dropweights.imaging.decoding import decode
+    from dropweights.segmentation.output_folder import OutputFolder
     from dropweights.segmentation.panel import draw_panel
-    from dropweights.segmentation.saving import OutputFolder
 
     folder = OutputFolder(output, files, frame)
 

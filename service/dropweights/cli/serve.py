@@ -52,7 +52,8 @@ def serve(
     """Serve releases over gRPC. Each flag is also a variable, such as DROPWEIGHTS_PORT."""
     import uvloop
 
-    from dropweights.server import logs, running
+    from dropweights.monitoring import logs
+    from dropweights.server import lifecycle
     from dropweights.server.settings import Settings
     from dropweights.validation import validating
 
@@ -60,11 +61,11 @@ def serve(
     with validating("a setting"):
         settings = Settings(**given)
 
-    def announce(listening: running.Listening) -> None:
+    def announce(listening: lifecycle.Listening) -> None:
         typer.echo(
             f"Serving {', '.join(listening.models)} on {listening.address}, with metrics on "
             f"http://{listening.metrics_address}/metrics. Research software, not a medical device."
         )
 
     logs.log_as_json()
-    uvloop.run(running.serve(settings, announce))
+    uvloop.run(lifecycle.serve(settings, announce))

@@ -21,18 +21,18 @@ def train(
 ) -> None:
     """Train an ensemble."""
     _require_pytorch()
-    from dropweights.evaluation.dataset import read_examples
-    from dropweights_export.recipe import load_recipe
+    from dropweights.datasets.examples import read_examples
+    from dropweights_export.recipes.schema import load_recipe
 
     chosen = load_recipe(recipe).changed("training", epochs=epochs, seed=seed)
     examples = read_examples(data, report_skip, chosen.task)
 
     # Only now, so that a fault in the recipe or the data is reported without waiting for PyTorch.
-    from dropweights_export import training
-    from dropweights_export.progress import showing
+    from dropweights_export.training import loop
+    from dropweights_export.training.progress import showing
 
     with showing(chosen.training.epochs) as show:
-        run = training.train(chosen, data, examples, out, show)
+        run = loop.train(chosen, data, examples, out, show)
     best = run.history[run.best_epoch]
     typer.echo(
         f"Kept epoch {run.best_epoch + 1}, with validation accuracy "
@@ -63,14 +63,14 @@ def export(
 ) -> None:
     """Write a run as the next, calibrated, version of a release."""
     _require_pytorch()
-    from dropweights_export import exporting
+    from dropweights_export import run_export
 
     try:
         text = notes.read_text(encoding="utf-8-sig") if notes else ""
     except UnicodeDecodeError:
         raise InputError(f"{notes} is not UTF-8 text; save it as that") from None
     announce_release(
-        exporting.export(
+        run_export.export(
             run,
             to,
             data=data,
@@ -107,10 +107,10 @@ def explain(
         raise InputError(f"the panel is a PNG; give --output a .png name, not {output.name}")
     if output.exists() and file.exists() and output.samefile(file):
         raise InputError(f"--output would overwrite {file}; give it another name")
-    from dropweights_export import explaining
-    from dropweights_export.saliency_panel import draw_panel
+    from dropweights_export.saliency import explanation
+    from dropweights_export.saliency.panel import draw_panel
 
-    found = explaining.explain(run, file, label=label, frame=frame, passes=passes)
+    found = explanation.explain(run, file, label=label, frame=frame, passes=passes)
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_bytes(draw_panel(found))
     chosen = found.samples[..., found.target]

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
+from dropweights.datasets.splits import Indices
 from dropweights.evaluation.intervals import Estimate, share
-from dropweights.evaluation.splits import Indices
-from dropweights.uncertainty.referral import Flags
+from dropweights.uncertainty.risk_control import Flags
 
 Status = Literal["confirmed", "within", "above", "broken", "untested"]
 

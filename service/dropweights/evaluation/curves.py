@@ -10,7 +10,7 @@ import numpy as np
 
 from dropweights.evaluation.metrics import errors_among_surest
 from dropweights.uncertainty.measures import Floats, MeasureName, measure
-from dropweights.uncertainty.referral import Flags
+from dropweights.uncertainty.risk_control import Flags
 
 Curve = dict[str, list[float]]
 

@@ -6,15 +6,15 @@ from typing import Any, Protocol, get_args
 
 import numpy as np
 
+from dropweights.datasets.examples import Example
+from dropweights.datasets.splits import UNGROUPED, draw_cases, group_indices
 from dropweights.errors import InputError
 from dropweights.evaluation.bounds import check_bound
-from dropweights.evaluation.dataset import Example
 from dropweights.evaluation.intervals import share, shares
 from dropweights.evaluation.results import Failure
-from dropweights.evaluation.splits import UNGROUPED, draw_cases, group_indices
 from dropweights.prediction import Reason
 from dropweights.release.manifest import Manifest
-from dropweights.uncertainty.referral import Flags
+from dropweights.uncertainty.risk_control import Flags
 
 SCATTER_POINTS = 2000
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from dropweights.evaluation.splits import Indices
+from dropweights.datasets.splits import Indices
 from dropweights.uncertainty.measures import Floats
-from dropweights.uncertainty.referral import Flags
+from dropweights.uncertainty.risk_control import Flags
 
 _TAIL = 0.025
 _RESAMPLES = 1000

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import stats
 from sklearn import metrics
 
-from dropweights.evaluation.splits import Indices
+from dropweights.datasets.splits import Indices
 from dropweights.uncertainty.measures import Floats
-from dropweights.uncertainty.referral import Flags
+from dropweights.uncertainty.risk_control import Flags
 
 BINS = 15
 _SHUFFLES = 20

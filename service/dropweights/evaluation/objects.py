@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from dropweights.evaluation.masks import Mask
+from dropweights.datasets.label_maps import Mask
 from dropweights.uncertainty.measures import Floats
 
 _TWENTIETHS = np.arange(10, 20)

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from dropweights.evaluation.curves import MEASURES, Curve, ceiling
 from dropweights.evaluation.results import Joint
 from dropweights.uncertainty.measures import Floats, MeasureName, Measures
-from dropweights.uncertainty.referral import Flags
+from dropweights.uncertainty.risk_control import Flags
 
 PAPERS_MEASURES: tuple[MeasureName, ...] = ("aleatoric", "epistemic")
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropweights.assessment import assess_logits, refer
-from dropweights.evaluation.dataset import Example
-from dropweights.evaluation.observing import observe
-from dropweights.evaluation.splits import merge_copies
+from dropweights.calibration.collection import observe
+from dropweights.datasets.examples import Example
+from dropweights.datasets.splits import merge_copies
 from dropweights.prediction import Reason
 from dropweights.predictor import Predictor
 from dropweights.uncertainty.measures import Floats

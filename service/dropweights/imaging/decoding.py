@@ -12,8 +12,8 @@ from dropweights.imaging.formats import HEAD, recognise
 from dropweights.imaging.picture import ImageSource, Picture
 from dropweights.imaging.quiet import quiet
 from dropweights.imaging.raster import read_raster
+from dropweights.imaging.sources import opened
 from dropweights.limits import DEFAULT_LIMITS, Limits
-from dropweights.sources import opened
 
 
 def decode(

@@ -9,7 +9,7 @@ from functools import partial
 from threading import Semaphore
 from typing import Any, NamedTuple
 
-from dropweights.transport import Link
+from dropweights.client.transport import Link
 from dropweights.v1 import inference_pb2 as pb
 
 OK = "OK"

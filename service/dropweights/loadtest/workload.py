@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from dropweights.client.transport import Link
 from dropweights.errors import DeadlineError, ImageError, InputError, OverloadedError
+from dropweights.imaging.sources import opened
 from dropweights.limits import Limits
-from dropweights.sources import opened
-from dropweights.transport import Link
 from dropweights.v1 import inference_pb2 as pb
 
 MAX_HELD_BYTES = 2**29

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dropweights.errors import ReleaseError, UnknownModelError
 from dropweights.release.manifest import NAME_PATTERN
-from dropweights.release.reading import BOUND_GRAPH, MANIFEST, Release
+from dropweights.release.store import BOUND_GRAPH, MANIFEST, Release
 
 
 def bundled_repository() -> Path:

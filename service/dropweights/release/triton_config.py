@@ -11,7 +11,7 @@ from tritonclient.grpc import model_config_pb2 as triton
 from tritonclient.utils import np_to_triton_dtype
 
 from dropweights.errors import InputError
-from dropweights.release.reading import BOUND_GRAPH, EXPLICIT_GRAPH, Release
+from dropweights.release.store import BOUND_GRAPH, EXPLICIT_GRAPH, Release
 
 CONFIG = "config.pbtxt"
 

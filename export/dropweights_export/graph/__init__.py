@@ -1,0 +1,1 @@
+"""From a PyTorch ensemble to an ONNX graph of all its passes."""

@@ -1,0 +1,1 @@
+"""DropWeights layers and the networks that are built from them."""

@@ -1,0 +1,1 @@
+"""Lowering a graph's precision to fp16 or int8."""

@@ -1,0 +1,1 @@
+"""The built-in recipes, and the schema of all recipes."""

@@ -1,0 +1,1 @@
+"""Labelled data: manifests, class folders, label maps and splits."""

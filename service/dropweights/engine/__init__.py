@@ -1,0 +1,1 @@
+"""Requests in, predictions out: admission, queues, batches and the model registry."""

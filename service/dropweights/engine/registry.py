@@ -1,0 +1,124 @@
+"""The models that a server has: what its repository held at the start, or at the last reload."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from dropweights.engine.versions import ServedVersion, TritonVersion
+from dropweights.errors import DropweightsError, ReleaseError, UnknownModelError
+from dropweights.release.repository import bundled_repository, model_folders, versions
+from dropweights.server.grpc.status import for_caller
+from dropweights.server.settings import Settings
+
+
+@dataclass(frozen=True)
+class Model:
+    default: ServedVersion
+    versions: dict[int, ServedVersion]
+
+
+class Models:
+    """Each default version is loaded at once, so that a damaged one stops the start."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._pins = settings, dict(settings.pin)
+        self._models = {name: self._open(name, folder) for name, folder in self._folders().items()}
+
+    def __iter__(self) -> Iterator[ServedVersion]:
+        """The version of each model that answers by default."""
+        return (model.default for model in self._models.values())
+
+    def versions(self, name: str) -> list[int]:
+        return list(self._models[name].versions)
+
+    def find(self, name: str, version: int = 0) -> ServedVersion:
+        """A version of 0 is the default: the pinned one, or else the newest."""
+        model = self._models.get(name)
+        if not model:
+            raise UnknownModelError(
+                f"there is no model {name[:64]!r}; this server has: {', '.join(self._models)}"
+            )
+        if version and version not in model.versions:
+            raise _no_version(name, version, list(model.versions))
+        return model.versions[version] if version else model.default
+
+    def ready(self) -> bool:
+        """Whether every model can answer."""
+        return all(served.ready for served in self)
+
+    def rescan(self) -> tuple[dict[str, Model], list[DropweightsError]]:
+        """What to serve now, loaded and verified, and what failed. It blocks, and changes nothing.
+
+        A model whose new default fails stays exactly as it was.
+        """
+        try:
+            folders = self._folders()
+        except Exception as error:
+            return self._models, [for_caller(error)]
+        models, failures = {}, []
+        for name, folder in folders.items():
+            try:
+                models[name] = self._renew(name, folder)
+            except Exception as error:
+                failures.append(for_caller(error))
+                if name in self._models:
+                    models[name] = self._models[name]
+        return models or self._models, failures
+
+    def adopt(self, models: dict[str, Model]) -> list[ServedVersion]:
+        """Swap, on the event loop, and return the versions that are no longer given out."""
+        before, self._models = self._all(), models
+        return list(before - self._all())
+
+    def close(self) -> None:
+        for served in self._all():
+            served.close()
+
+    def _all(self) -> set[ServedVersion]:
+        return {served for model in self._models.values() for served in model.versions.values()}
+
+    def _folders(self) -> dict[str, Path]:
+        repository = self._settings.repository or bundled_repository()
+        if not (folders := model_folders(repository)):
+            raise UnknownModelError(
+                f"the repository {repository} holds no release; give the folder above NAME/VERSION"
+            )
+        if unknown := self._pins.keys() - folders.keys():
+            raise UnknownModelError(
+                f"--pin names {min(unknown)!r}, but the repository has: {', '.join(folders)}"
+            )
+        return folders
+
+    def _list(self, name: str, folder: Path) -> Model:
+        kind = TritonVersion if self._settings.triton else ServedVersion
+        found = {number: kind(name, number, folder, self._settings) for number in versions(folder)}
+        number = self._pins.get(name) or max(found)
+        if number not in found:
+            raise _no_version(name, number, list(found))
+        return Model(found[number], found)
+
+    def _open(self, name: str, folder: Path) -> Model:
+        model = self._list(name, folder)
+        model.default.load()
+        return model
+
+    def _renew(self, name: str, folder: Path) -> Model:
+        """Other versions are let go, and load again if a caller names them."""
+        model, old = self._list(name, folder), self._models.get(name)
+        new = model.default
+        release = new.release
+        if old and (old.default.number, old.default.checksum) == (new.number, new.checksum):
+            return Model(old.default, model.versions | {new.number: old.default})
+        new.load()
+        try:
+            new.predictor()
+        except DropweightsError as error:
+            new.close()
+            raise ReleaseError(f"{release} cannot answer: {error}") from None
+        return model
+
+
+def _no_version(name: str, version: int, found: list[int]) -> UnknownModelError:
+    return UnknownModelError(
+        f"{name} has no version {version}; it has {', '.join(map(str, found))}"
+    )

@@ -1,0 +1,1 @@
+"""An evaluation for people: its verdict, tables and HTML page."""

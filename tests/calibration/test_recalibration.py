@@ -1,0 +1,173 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from dropweights import Predictor
+from dropweights.calibration.recalibration import recalibrate
+from dropweights.cli import app
+from dropweights.datasets.examples import read_examples
+from dropweights.datasets.splits import draw_cases, split_groups
+from dropweights.errors import InputError
+from dropweights.evaluation.scoring import score
+from dropweights.release.manifest import Target
+from dropweights.release.repository import versions
+from tests.serving import cli
+from tests.shapes import write_shapes
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    return write_shapes(tmp_path_factory.mktemp("site"), {"calibration": 420}, seed=1)
+
+
+@pytest.fixture
+def attempt(predictor, tmp_path):
+    def run(examples, independent=False, **target):
+        return recalibrate(
+            predictor.release,
+            examples,
+            tmp_path / "repository",
+            calibration_set="site",
+            target=Target(**target),
+            independent=independent,
+        )
+
+    return run
+
+
+def test_the_command_writes_the_next_version(site, repository, tmp_path):
+    to = shutil.copytree(repository, tmp_path / "repository")
+    done = cli(
+        *("calibrate", "--model", to / "shapes", "--data", site, "--to", to, "--passes", 8),
+        *(
+            "--alpha",
+            0.04,
+            "--confidence",
+            0.9,
+            "--measure",
+            "epistemic",
+            "--set-name",
+            "St Elsewhere",
+        ),
+        *("--miss-cap", "Ring=0.1", "--cost", "ring=2"),
+    )
+    assert done.returncode == 0, done.stderr
+    assert "With 90% confidence, at most 4%" in done.stdout
+    predictor = Predictor("shapes", repository=to)
+    assert predictor.manifest.certificate.target == Target(
+        alpha=0.04, delta=0.1, measure="epistemic", miss_caps={"ring": 0.1}, costs={"ring": 2}
+    )
+    answer = predictor.predict(next(site.glob("ring/*")), samples=True)
+    assert (answer.version, np.shape(answer.samples)) == (2, (2, 8, 3))
+    assert (answer.certificate.cases, answer.certificate.calibration_set) == (315, "St Elsewhere")
+
+
+def test_the_certificate_counts_what_the_served_rule_does(site, attempt, tmp_path):
+    examples = read_examples(site)
+    for row in range(1, 150, 6):
+        noise = np.random.default_rng(row).integers(0, 256, (48, 48), np.uint8)
+        Image.fromarray(noise).save(tmp_path / f"{row}.png")
+        examples[row] = replace(examples[row], path=tmp_path / f"{row}.png")
+    release = attempt(examples)
+
+    parts = split_groups(examples, [0.25], seed=0)
+    certifying = [example for example, part in zip(examples, parts, strict=True) if part]
+    served, cases = score(Predictor(release), certifying), draw_cases(certifying, seed=0)
+    certificate, wrong = release.manifest.certificate, served.predicted != served.truth
+    assert (served.novelty[cases] > 1).sum() >= 5
+    assert certificate.accepted == served.accepted[cases].sum()
+    assert certificate.errors == (served.accepted & wrong)[cases].sum()
+    assert certificate.images_accepted == served.accepted.sum()
+    assert served.seen.all()
+
+
+def test_a_model_that_is_often_wrong_there_refers_everything(site, attempt):
+    examples = read_examples(site)
+    noisy = [replace(e, label="disc") if row % 4 == 0 else e for row, e in enumerate(examples)]
+    release = attempt(noisy)
+    assert "a limit of 5% needs fewer errors" in release.manifest.certificate.shortfall
+    assert release.manifest.temperature > 1
+    answer = Predictor(release).predict(examples[0].path)
+    assert (answer.decision, answer.certificate.certified) == ("refer", False)
+    assert "Cannot certify" in release.read("MODEL_CARD.md").decode()
+
+
+def test_a_failure_outranks_a_certified_version_only_if_asked(site, repository, tmp_path):
+    to = shutil.copytree(repository, tmp_path / "live")
+    rows = (site / "manifest.csv").read_text().splitlines()
+    rows[1::4] = [row.replace(",ring,", ",disc,") for row in rows[1::4]]
+    (site / "noisy.csv").write_text("\n".join(rows))
+    command = ["calibrate", "--model", "shapes", "--data", str(site / "noisy.csv"), "--to", str(to)]
+
+    refused = CliRunner().invoke(app, command)
+    assert isinstance(refused.exception, InputError)
+    assert "Nothing was written" in str(refused.exception)
+    assert versions(to / "shapes") == [1]
+    assert "Cannot certify" in CliRunner().invoke(app, [*command, "--allow-uncertified"]).stdout
+    # Now there is no certificate to lose.
+    assert CliRunner().invoke(app, command).exit_code == 0
+    assert versions(to / "shapes") == [1, 2, 3]
+
+
+def test_a_shortfall_names_images_that_no_threshold_would_accept(site, attempt, tmp_path):
+    examples = read_examples(site)[:120]
+    for row, example in enumerate(examples):
+        noise = np.random.default_rng(row).integers(0, 256, (48, 48), np.uint8)
+        Image.fromarray(noise).save(tmp_path / f"{row}.png")
+        examples[row] = replace(example, path=tmp_path / f"{row}.png")
+    certificate = attempt(examples).manifest.certificate
+    assert f"{certificate.cases} of them unfamiliar" in certificate.shortfall
+
+
+def test_a_training_image_is_refused_even_in_another_format(site, shapes, attempt, tmp_path):
+    examples = read_examples(site)
+    for number, example in enumerate(read_examples(shapes)[:10]):
+        Image.open(example.path).save(tmp_path / f"{number}.bmp")
+        examples.append(replace(example, path=tmp_path / f"{number}.bmp"))
+    with pytest.raises(InputError, match=r"seen in training.*\.bmp"):
+        attempt(examples)
+    assert not (tmp_path / "repository").exists()
+
+
+def test_ungrouped_images_need_the_users_word(site, attempt):
+    examples = [replace(example, group=None) for example in read_examples(site)]
+    with pytest.raises(InputError, match="--independent"):
+        attempt(examples)
+    assert not attempt(examples, independent=True).manifest.certificate.grouped
+
+
+def test_copies_are_not_independent_cases(site, attempt):
+    few = [replace(example, group=None) for example in read_examples(site)[:30]]
+    with pytest.raises(InputError, match="from 30 patients"):
+        attempt(few * 10, independent=True)
+
+
+def test_what_is_lacking_is_named(site, attempt):
+    examples = read_examples(site)
+    with pytest.raises(InputError, match="no image of ring"):
+        attempt([example for example in examples if example.label != "ring"])
+    with pytest.raises(InputError, match=r"needs 59 error-free cases.*79 patients"):
+        attempt(examples[:60])
+    with pytest.raises(InputError, match="140 ring patients"):
+        attempt(examples, miss_caps={"ring": 0.01})
+    with pytest.raises(InputError, match="no class 'star'"):
+        attempt(examples, costs={"star": 2})
+
+
+def test_a_name_follows_on_from_the_model_that_it_will_outrank(site, repository, tmp_path):
+    own = shutil.copytree(repository / "shapes", tmp_path / "models" / "brain-mri")
+    done = cli("calibrate", "--model", "brain-mri", "--data", site, "--to", own.parent)
+    assert done.returncode == 0, done.stderr
+    answer = Predictor("brain-mri", repository=own.parent).predict(next(site.glob("ring/*")))
+    assert (answer.model, answer.version, answer.label) == ("brain-mri", 2, "ring")
+    assert list(own.parent.iterdir()) == [own]
+
+
+def test_a_patient_column_groups_images(site, tmp_path):
+    text = (site / "manifest.csv").read_text().replace("group", "Patient_ID", 1)
+    (site / "patients.csv").write_text(text)
+    assert read_examples(site / "patients.csv") == read_examples(site)
