@@ -18,7 +18,9 @@ def by_pillow(pixels, rule):
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 def test_the_rule_is_pillows_autocontrast_and_resize(channels, interpolation):
     rng = np.random.default_rng(0)
-    rule = Preprocessing(size=32, channels=channels, interpolation=interpolation)
+    rule = Preprocessing(
+        rule="stretch-resize-1", size=32, channels=channels, interpolation=interpolation
+    )
     for index in range(40):
         low = rng.integers(0, 250)
         shape = (*rng.integers(5, 300, 2), 3)[: 2 + index % 2]
@@ -27,5 +29,5 @@ def test_the_rule_is_pillows_autocontrast_and_resize(channels, interpolation):
 
 
 def test_a_large_image_stays_close_to_a_single_resize():
-    pixels, rule = picture(1501, 1203), Preprocessing(size=224)
+    pixels, rule = picture(1501, 1203), Preprocessing(rule="stretch-resize-1", size=224)
     assert np.abs(to_model_input(decode(pixels), rule) - by_pillow(pixels, rule)).mean() < 0.5
