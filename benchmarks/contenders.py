@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.subjects import Contender, Subject
-from dropweights.release.agreement import disagreement
+from dropweights.release.canary import disagreement
 from dropweights.release.manifest import Precision
 from dropweights_export.nn.layers import masked_layers, using_masks
 from dropweights_export.nn.networks import normalise

@@ -135,12 +135,12 @@ def _drain(answers: Iterable[object]) -> None:
 
 
 def bare_graph(predictor: Predictor, files: Files) -> None:
-    rule, segmenting = predictor.manifest.preprocessing, predictor.manifest.segmenting
+    rule, task = predictor.manifest.preprocessing, predictor.manifest.task
     for batch in prepare_batches(files, rule):
-        if not segmenting:
+        if not rule.tiled:
             predictor.run(stack(batch))
             continue
         for item in batch:
-            down, across = (spans(n, rule.size, segmenting.overlap) for n in item.pixels.shape[1:])
+            down, across = (spans(n, rule.size, task.overlap) for n in item.pixels.shape[1:])
             for _ in range(len(down) * len(across)):
                 predictor.run(as_tile(item.pixels, rule.size)[None])

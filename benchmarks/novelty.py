@@ -14,7 +14,7 @@ from dropweights.release.store import BOUND_GRAPH
 
 def rows() -> Iterator[Row]:
     release = find_release("brain-mri")
-    graph, novelty = release.read(BOUND_GRAPH), release.novelty()
+    graph, novelty = release.graph(BOUND_GRAPH), release.novelty()
     model = Extractor(onnx.load_from_string(graph)).extract_model([INPUT_NAME], ["logits"])
     whole, bare = EmbeddedBackend(graph), open_session(model.SerializeToString())
     for batch in (1, 16):

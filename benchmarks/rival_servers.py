@@ -25,7 +25,6 @@ from benchmarks.load import Target, ask, http_target
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.backends.protocol import Outputs
 from dropweights.cores import available_cores
-from dropweights.inputs import stack
 from dropweights.prediction import Prediction
 from dropweights.predictor import Predictor
 from dropweights.release.repository import find_release
@@ -85,13 +84,13 @@ class _Model:
     def __init__(self) -> None:
         rival = _this()
         release = find_release(rival.model)
-        backend = EmbeddedBackend(release.read(BOUND_GRAPH), rival.threads)
+        backend = EmbeddedBackend(release.graph(BOUND_GRAPH), rival.threads)
         self.predictor = Predictor(release, backend=backend)
         self._run = self._baal() if rival.around == "Baal" else self.predictor.run
 
     def __call__(self, files: Sequence[bytes]) -> list[Prediction]:
         inputs = [self.predictor.prepare(file) for file in files]
-        return self.predictor.decide(inputs, self._run(stack(inputs)), [False] * len(inputs))
+        return self.predictor.answer(inputs, [False] * len(inputs), run=self._run)
 
     def _baal(self) -> Any:
         """The same architecture, in its faster layout. It is spared the novelty features."""

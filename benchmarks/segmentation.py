@@ -82,7 +82,7 @@ def _against_the_loop(predictor: Predictor, recipe_name: str) -> Iterator[Row]:
         return Outputs(loop(torch.tensor(pixels)).numpy(), served.features, served.fingerprint)
 
     def theirs() -> Prediction:
-        return predictor.segment(predictor.prepare(image), MAPS, run_loop)
+        return predictor.answer([predictor.prepare(image)], [False], MAPS, run_loop)[0]
 
     found = predictor.predict(image, maps=MAPS).segmentation
     assert found

@@ -43,11 +43,11 @@ def test_the_demo_refers_the_wrong_kind_of_image_and_takes_paths(tmp_path):
 
 def test_brain_mri_is_accurate_and_its_bound_holds():
     scored = score(bundled("brain-mri"), split_of("brain-mri"))
-    wrong, accepted = scored.predicted != scored.truth, scored.accepted
+    wrong, accepted = scored.wrong, scored.accepted
     assert not scored.seen.any()
     assert wrong.mean() <= 0.07
     assert accepted.mean() >= 0.8
-    assert (scored.novelty > 1).mean() <= 0.03
+    assert (scored.decisions.novelty > 1).mean() <= 0.03
     errors = binomtest(int(wrong[accepted].sum()), int(accepted.sum()), 0.05, "greater")
     assert errors.pvalue > 0.05
 

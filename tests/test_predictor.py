@@ -8,10 +8,8 @@ import pytest
 from PIL import Image
 
 from dropweights import Predictor
-from dropweights.assessment import assess_logits, refer
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.errors import ImageError, ReleaseError
-from dropweights.release.manifest import Certificate, Target
 from dropweights.uncertainty.measures import measure
 
 
@@ -74,27 +72,6 @@ def test_noise_is_unfamiliar(predictor):
     assert answer.novelty > 1
 
 
-def test_doubt_refers(predictor):
-    manifest, logits = predictor.manifest, np.zeros((4, 2, 5, 3), np.float32)
-    logits[0, 0, 0, 0] = np.nan
-    logits[2:] = [30, 0, 0]
-    scores, novelty = assess_logits(manifest, logits).scores, np.zeros(4)
-    found = refer(manifest, scores, novelty, [None, None, "CT", "MR"])
-    assert found.reasons == [["non_finite"], ["uncertain"], ["wrong_modality"], []]
-    uncertified = manifest.model_copy(update={"certificate": Certificate()})
-    assert refer(uncertified, scores, novelty, [None] * 4).reasons[3] == ["not_certified"]
-
-
-def test_costs_change_the_label_and_not_the_probabilities(predictor):
-    logits = np.broadcast_to(np.float32([1, 0, 0]), (1, 2, 5, 3))
-    costly = Certificate(target=Target(costs={"square": 5}))
-    manifest = predictor.manifest.model_copy(update={"temperature": 1})
-    plain = assess_logits(manifest, logits)
-    weighed = assess_logits(manifest.model_copy(update={"certificate": costly}), logits)
-    assert (plain.predicted[0], weighed.predicted[0]) == (0, 2)
-    np.testing.assert_equal(plain.samples, weighed.samples)
-
-
 @pytest.mark.parametrize(
     ("field", "message"), [("logits", "does not reproduce"), ("fingerprint", "other weights")]
 )
@@ -105,7 +82,7 @@ def test_a_backend_that_strays_is_refused(predictor, field, message):
             return replace(outputs, **{field: getattr(outputs, field) + 1})
 
     with pytest.raises(ReleaseError, match=message):
-        Predictor(predictor.release, backend=Straying(predictor.release.read("bound.onnx")))
+        Predictor(predictor.release, backend=Straying(predictor.release.graph("bound.onnx")))
 
 
 def test_predicting_loads_nothing_heavy(repository, images):

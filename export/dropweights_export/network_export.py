@@ -3,21 +3,20 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dropweights.calibration.certification import check_target
+from dropweights.calibration.outside_data import Data, divide, read_data
 from dropweights.calibration.site_data import request
 from dropweights.datasets.names import fold
 from dropweights.errors import InputError
-from dropweights.prediction import Task
+from dropweights.prediction import TaskKind
 from dropweights.release.manifest import Manifest, Precision, Target
 from dropweights.release.store import Release
 from dropweights.validation import validating
-from dropweights_export.network_data import Data, divide, read_data
 from dropweights_export.nn.conversion import try_out
 from dropweights_export.nn.layers import DropWeights
 from dropweights_export.recipes.schema import Serving
@@ -32,8 +31,11 @@ class OwnEnsemble(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, networks: Sequence[nn.Module], mean: PerChannel, std: PerChannel) -> None:
+    def __init__(
+        self, networks: Sequence[nn.Module], mean: PerChannel, std: PerChannel, softmax: bool = True
+    ) -> None:
         super().__init__()
+        self.softmax = softmax
         self.members = nn.ModuleList(deepcopy(network).cpu().float() for network in networks)
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, torch.tensor(np.array(values, np.float32)).view(-1, 1, 1))
@@ -48,7 +50,13 @@ class OwnEnsemble(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         x = (pixels.float() / 255 - self.mean) / self.std
         # Each gets a copy, since a network may change its input in place.
-        return torch.stack([_per_class(member(x.clone())) for member in self.members], dim=1)
+        return torch.stack([self.per_class(member(x.clone())) for member in self.members], dim=1)
+
+    def per_class(self, logits: Tensor) -> Tensor:
+        """Under a softmax, one logit that was meant for a sigmoid is the second class's lead."""
+        logits = logits[:, None] if logits.ndim == 1 else logits
+        lone = self.softmax and logits.shape[1] == 1
+        return torch.cat([torch.zeros_like(logits), logits], dim=1) if lone else logits
 
 
 def export_network(
@@ -63,7 +71,7 @@ def export_network(
     trained_on: Data | None,
     held_out: Data,
     independent: bool = False,
-    task: Task = "classification",
+    task: TaskKind = "classification",
     interpolation: str = "bilinear",
     segmentation: Mapping[str, Any] | None = None,
     serving: Mapping[str, Any] | None = None,
@@ -81,7 +89,10 @@ def export_network(
     `segmentation`, `serving` and `referral` take the keys of a recipe's tables.
     """
     single = isinstance(networks, nn.Module) and not isinstance(networks, nn.ModuleList)
-    ensemble = OwnEnsemble([networks] if single else list(networks), mean, std)  # type: ignore[list-item,arg-type]
+    members: list[Any] = [networks] if single else list(networks)  # type: ignore[arg-type]
+    if task not in get_args(TaskKind):
+        raise InputError(f"there is no task {task!r}; choose {', '.join(get_args(TaskKind))}")
+    ensemble = OwnEnsemble(members, mean, std, softmax=task != "multi-label")
     with validating("serving"):
         settings = Serving.model_validate(serving or {})
     tiled = task == "segmentation"
@@ -96,7 +107,8 @@ def export_network(
         ensemble,
         precision,
         name=name,
-        task=task,
+        task={"kind": task}
+        | ({"overlap": min(48, size // 4), **(segmentation or {})} if tiled else {}),
         notes=notes,
         classes=classes,
         modalities=settings.modalities,
@@ -106,37 +118,19 @@ def export_network(
             "channels": len(ensemble.mean),
             "interpolation": interpolation,
         },
-        segmenting={"overlap": min(48, size // 4), **(segmentation or {})} if tiled else None,
         passes=settings.passes,
         mask_seed=seed,
         certificate=certificate,
     )
-    _check_settings(draft)
+    if len(set(map(fold, draft.classes))) < len(draft.classes):
+        raise InputError("two classes have the same name; give each its own")
     for member in ensemble.members:
-        _check_member(member, draft)
+        _check_member(ensemble, member, draft)
     images = divide(trained, unseen, draft, settings.unfamiliar)
     return release_ensemble(ensemble, draft, images, Path(repository))
 
 
-def _per_class(logits: Tensor) -> Tensor:
-    """One logit, meant for a sigmoid, is the second class's lead over the first."""
-    logits = logits[:, None] if logits.ndim == 1 else logits
-    return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
-
-
-def _check_settings(draft: Manifest) -> None:
-    check_target(draft.certificate.target, draft.classes, draft.task)
-    if len(set(map(fold, draft.classes))) < len(draft.classes):
-        raise InputError("two classes have the same name; give each its own")
-    if draft.mask_seed < 0:
-        raise InputError("the seed must be at least 0")
-    if draft.segmenting and 2 * draft.segmenting.overlap > draft.preprocessing.size:
-        raise InputError("overlap must be at most half of size")
-    if draft.segmenting and len(draft.classes) > 256:
-        raise InputError("a segmentation has at most 256 classes")
-
-
-def _check_member(member: nn.Module, draft: Manifest) -> None:
+def _check_member(ensemble: OwnEnsemble, member: nn.Module, draft: Manifest) -> None:
     size, channels = draft.preprocessing.size, draft.preprocessing.channels
     called: list[nn.Module] = []
     with nn.modules.module.register_module_forward_pre_hook(lambda it, _: called.append(it)):
@@ -144,10 +138,12 @@ def _check_member(member: nn.Module, draft: Manifest) -> None:
 
     if output.grad_fn and output.grad_fn.name().startswith(("Softmax", "Sigmoid")):
         raise InputError("the network returns probabilities; remove its last softmax or sigmoid")
-    expected = (len(draft.classes), size, size) if draft.segmenting else (len(draft.classes),)
-    if _per_class(output).shape != (2, *expected):
+    expected = (
+        (len(draft.classes), size, size) if draft.preprocessing.tiled else (len(draft.classes),)
+    )
+    if ensemble.per_class(output).shape != (2, *expected):
         raise InputError(
-            f"the network returns {tuple(output.shape[1:])} per image, but {draft.task} with "
+            f"the network returns {tuple(output.shape[1:])} per image, but {draft.task.kind} with "
             f"{len(draft.classes)} classes needs {expected}; check classes and task"
         )
     first = next(it for it in called if isinstance(it, DropWeights | nn.Linear | nn.Conv2d))

@@ -1,8 +1,8 @@
 """From an ensemble to a calibrated release: one path for training runs and users' own networks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,25 +11,19 @@ import numpy as np
 from torch import nn
 
 from dropweights.backends.embedded import EmbeddedBackend
-from dropweights.calibration.certification import (
-    calibrate,
-    check_target,
-    held_out_result,
-    keep_certified,
-)
-from dropweights.calibration.collection import Observed, file_hash, observe
+from dropweights.calibration.build import Images, Role, build_release
+from dropweights.calibration.collection import file_hash
 from dropweights.datasets.examples import Example, read_examples
-from dropweights.datasets.splits import group_indices
 from dropweights.errors import InputError, ReleaseError
 from dropweights.imaging.preprocessing import Pixels, Preprocessing
 from dropweights.inputs import prepare
 from dropweights.release.binding import Graphs, bind
 from dropweights.release.manifest import Certificate, Manifest, Precision
 from dropweights.release.masks import draw_masks
-from dropweights.release.store import Release, Seen
-from dropweights.release.writer import write_release
+from dropweights.release.store import Release
+from dropweights.release.writer import check_may_follow
+from dropweights.tasks.registry import check_target
 from dropweights.tasks.tiling import as_tile
-from dropweights.uncertainty.novelty_fitting import fit_novelty
 from dropweights.validation import validating
 from dropweights_export.graph.torch_export import explicit_graph
 from dropweights_export.graph.verification import TOLERANCE, TOLERANCES, verify, verify_precision
@@ -37,29 +31,12 @@ from dropweights_export.nn.layers import describe_masks
 from dropweights_export.quantization.precision import to_fp16, to_int8
 from dropweights_export.recipes.schema import Recipe
 from dropweights_export.training.partition import is_held_out
-from dropweights_export.training.run import Part, Run, best_ensemble, read_run
+from dropweights_export.training.run import Run, best_ensemble, read_run
 
 VERIFIED_IMAGES = 5
 SCALING_IMAGES = 256
 """The training images that set the scales of int8."""
 BATCH = 8
-
-
-@dataclass(frozen=True)
-class Images:
-    """Labelled images, each in one of the `parts`, and splits that are only `reported` on.
-
-    The novelty check is fitted on the `familiar` parts, and may flag the share `unfamiliar`.
-    """
-
-    examples: Sequence[Example]
-    parts: Sequence[Part]
-    familiar: tuple[Part, ...]
-    unfamiliar: float
-    reported: Mapping[str, Sequence[Example]] = field(default_factory=dict)
-
-    def of(self, part: Part) -> list[Example]:
-        return [it for it, its in zip(self.examples, self.parts, strict=True) if its == part]
 
 
 def export(
@@ -75,7 +52,6 @@ def export(
     """Write the run's best epoch as its model's next version. `data` is for data that has moved."""
     run = read_run(folder)
     recipe, data = run.recipe, data or run.data
-    check_target(recipe.referral, run.classes, recipe.task)
     ensemble = best_ensemble(folder, run)
     notes = recipe.card_notes(notes)
     draft = draft_manifest(
@@ -84,10 +60,9 @@ def export(
     examples = read_examples(data, task=recipe.task)
     images = Images(
         _find_again(run, examples, data),
-        [image.part for image in run.images],
         ("train", "validation"),
         recipe.serving.unfamiliar,
-        _held_out(examples, run),
+        _held_out(examples),
     )
     return release_ensemble(ensemble, draft, images, repository)
 
@@ -95,32 +70,14 @@ def export(
 def release_ensemble(
     ensemble: nn.Module, draft: Manifest, images: Images, repository: Path
 ) -> Release:
-    """Trace, verify, calibrate and write. `ensemble` maps pixels to its `members`' logits."""
+    """Trace, verify and build. `ensemble` maps pixels to its `members`' logits."""
+    check_may_follow(repository, draft)
     graphs = _bound(ensemble, draft.preprocessing, draft.passes, draft.mask_seed)
-    verify(ensemble, graphs, next(_batches(_spread(images.examples, VERIFIED_IMAGES), draft)))
+    tried = _spread(images.of("validation"), VERIFIED_IMAGES)
+    verify(ensemble, graphs, next(_batches(tried, draft)))
     if draft.precision != "fp32":
         graphs = _lower(graphs, draft, images)
-    backend = EmbeddedBackend(graphs.bound)
-    observed = observe(backend.run, draft, images.examples).whole()
-
-    def part(*names: Part) -> Observed:
-        return observed.take(np.flatnonzero(np.isin(images.parts, names)))
-
-    fitted = part(*images.familiar)
-    novelty = fit_novelty(fitted["features"], group_indices(fitted.examples), images.unfamiliar)
-    manifest = calibrate(draft, novelty, part("validation"), part("calibration"))
-    keep_certified(manifest, repository, "export this one under another name or to another folder")
-
-    results = []
-    for split, rows in images.reported.items():
-        outcome = observe(backend.run, manifest, rows).whole()
-        unseen = outcome.take(np.flatnonzero(~outcome.among(observed["hashes"])))
-        if unseen.examples:
-            results.append(held_out_result(manifest, novelty, unseen, split))
-    manifest = manifest.model_copy(update={"held_out": tuple(results)})
-    others = observed["hashes"][~np.isin(images.parts, images.familiar)]
-    seen = Seen(np.unique(fitted["hashes"]), np.unique(others))
-    return write_release(repository, manifest, graphs, backend, novelty, seen)
+    return build_release(draft, graphs, images, repository)
 
 
 def draft_manifest(
@@ -136,9 +93,8 @@ def draft_manifest(
     )
     fields = {
         "name": recipe.name,
-        "task": recipe.task,
+        "task": {"kind": recipe.task, **dict(recipe.segmenting or {})},
         "classes": run.classes,
-        "segmenting": recipe.segmenting,
         "modalities": recipe.serving.modalities,
         "preprocessing": recipe.input,
         "passes": recipe.serving.passes,
@@ -158,7 +114,9 @@ def describe_ensemble(ensemble: nn.Module, precision: Precision, **fields: Any) 
         "tolerance": TOLERANCES.get(precision, TOLERANCE),
     }
     with validating("the release"):
-        return Manifest.model_validate(derived | fields)
+        draft = Manifest.model_validate(derived | fields)
+    check_target(draft.task.kind, draft.certificate.target, draft.classes)
+    return draft
 
 
 def build_graphs(ensemble: nn.Module, recipe: Recipe) -> Graphs:
@@ -211,7 +169,7 @@ def _batches(examples: Sequence[Example], draft: Manifest) -> Iterator[Pixels]:
         yield np.array([as_tile(item.pixels, rule.size) for item in inputs])
 
 
-def _find_again(run: Run, examples: Sequence[Example], data: Path) -> list[Example]:
+def _find_again(run: Run, examples: Sequence[Example], data: Path) -> dict[Role, list[Example]]:
     """The run's images, found by their content, with the labels and groups that the run had."""
     files = {file_hash(example.path): example for example in examples}
     if lost := sum(image.file not in files for image in run.images):
@@ -219,15 +177,15 @@ def _find_again(run: Run, examples: Sequence[Example], data: Path) -> list[Examp
             f"{lost} of the run's {len(run.images)} images are no longer in {data}; "
             "restore them, or pass --data if they have moved"
         )
-    return [
-        replace(files[image.file], label=run.classes[image.label], group=str(image.group))
-        for image in run.images
-    ]
+    roles = defaultdict[Role, list[Example]](list)
+    for image in run.images:
+        label, group = run.classes[image.label], str(image.group)
+        roles[image.part].append(replace(files[image.file], label=label, group=group))
+    return roles
 
 
-def _held_out(examples: Sequence[Example], run: Run) -> dict[str, list[Example]]:
+def _held_out(examples: Sequence[Example]) -> dict[str, list[Example]]:
     splits = defaultdict(list)
-    for example in examples:
-        if is_held_out(example) and (example.mask or example.label in run.classes):
-            splits[str(example.split)].append(example)
+    for example in filter(is_held_out, examples):
+        splits[str(example.split)].append(example)
     return splits

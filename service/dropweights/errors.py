@@ -77,3 +77,11 @@ class DeadlineError(DropweightsError):
 
     status = "DEADLINE_EXCEEDED"
     reason = "DEADLINE_EXCEEDED"
+
+
+def printable(text: object) -> str:
+    """Text from users, such as a file's name, with nothing left that a terminal would obey."""
+    whole = str(text)
+    if whole.isprintable():
+        return whole
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in whole)

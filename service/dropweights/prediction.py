@@ -1,19 +1,27 @@
 """The answer about one image, as every interface returns it."""
 
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+from dropweights.certificate import CertificateSummary
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-Task = Literal["classification", "segmentation"]
+TaskKind = Literal["classification", "multi-label", "segmentation"]
 
 MapName = Literal["probability", "aleatoric", "epistemic", "mutual_information_jackknife"]
 
 Decision = Literal["accept", "refer"]
 
-Reason = Literal["uncertain", "unfamiliar_image", "wrong_modality", "not_certified", "non_finite"]
+Reason = Literal[
+    "non_finite", "wrong_modality", "ineligible", "unfamiliar_image", "not_certified", "uncertain"
+]
+"""In the order in which an answer lists them."""
+
+NO_FINDING = "No Finding"
+"""The label of a multi-label answer or example in which no finding is present."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,21 +40,14 @@ MEASURES = tuple(field.name for field in fields(Uncertainty))
 
 
 @dataclass(frozen=True, slots=True)
-class Guarantee:
-    """With confidence 1 − `delta`, at most `alpha` of accepted cases are wrong.
+class Finding:
+    """One finding of a multi-label answer, which is decided on its own."""
 
-    It holds for the population that the `cases` of `calibration_set` were drawn from, and only
-    if `certified`. A `demonstration` release says nothing about any real site's patients.
-    A segmentation is wrong if its Dice is below `dice_floor`.
-    """
-
-    certified: bool
-    alpha: float
-    delta: float
-    cases: int
-    calibration_set: str
-    demonstration: bool
-    dice_floor: float = 0
+    probability: float
+    present: bool
+    uncertainty: Uncertainty
+    decision: Decision
+    reasons: list[Reason]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,7 +55,7 @@ class Segmentation:
     """On the source's grid: class indices, [height, width], and the maps that were asked for.
 
     The `probability` map has a leading class axis. `score` is 1 − the Dice that the ensemble
-    expects its mask to have, and is what the threshold applies to.
+    expects its mask to have.
     """
 
     mask: "NDArray[np.uint8]"
@@ -66,12 +67,15 @@ class Segmentation:
 class Prediction:
     """`accept` never means that nobody needs to read the image.
 
-    `standard_deviation` is the spread of each class's probability between passes, and
+    `release` is the SHA-256 of the release's checksum list, and `score` is what its threshold
+    applies to. `standard_deviation` is the spread of each class's probability between passes, and
     `standard_error` the Monte Carlo error of its mean. `novelty` is above 1 for an unfamiliar
-    image. `samples`, when asked for, is [members][passes][classes].
+    image. `failed_rule` is the eligibility rule that the scan failed, if any. `samples`, when
+    asked for, is [members][passes][classes].
 
-    With a `segmentation`, the figures are means over the pixels, and `label` is the foreground
-    class that covers most.
+    With `findings`, `label` joins those that are present, and `uncertainty` and `score` are the
+    largest among them all. With a `segmentation`, the figures are means over the pixels, and
+    `label` is the foreground class that covers most.
     """
 
     model: str
@@ -84,8 +88,29 @@ class Prediction:
     novelty: float
     standard_deviation: dict[str, float]
     standard_error: dict[str, float]
-    certificate: Guarantee
+    certificate: CertificateSummary
     task: str = "classification"
+    release: str = ""
+    score: float = 0
+    failed_rule: str | None = None
+    prediction_set: list[str] | None = None
     request_id: str = ""
     samples: list[list[list[float]]] | None = None
+    findings: dict[str, Finding] | None = None
     segmentation: Segmentation | None = None
+
+    def json_form(self) -> dict[str, Any]:
+        """What `pydantic_core.to_json` needs for the one JSON form. A mask is only described."""
+        form = {key: getattr(self, key) for key in _ALWAYS}
+        form |= {key: value for key in _IF_SET if (value := getattr(self, key))}
+        if self.segmentation:
+            mask = self.segmentation.mask
+            form["height"], form["width"] = mask.shape
+            form["areas"] = {
+                name: int((mask == index).sum()) for index, name in enumerate(self.probabilities)
+            }
+        return form
+
+
+_IF_SET = ("request_id", "samples", "findings")
+_ALWAYS = [it.name for it in fields(Prediction) if it.name not in (*_IF_SET, "segmentation")]

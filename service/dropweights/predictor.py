@@ -1,29 +1,31 @@
-"""Image in, prediction out. The CLI and the server both go through this."""
+"""Image in, prediction out. Every interface goes through this."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import logging
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property
 from operator import length_hint
 from os import PathLike
 
-import numpy as np
-
-from dropweights.assessment import Assessment, assess_logits, assess_segmented, predictions, refer
 from dropweights.backends.embedded import EmbeddedBackend
-from dropweights.backends.lanes import FEWEST_IMAGES, lanes_pay, side_by_side
+from dropweights.backends.lanes import FEWEST_IMAGES, lane_of, side_by_side
 from dropweights.backends.protocol import Backend, Outputs
+from dropweights.certificate import SUPERSEDED_NOTICE
 from dropweights.errors import DropweightsError, ImageError, ReleaseError
 from dropweights.imaging.picture import ImageSource
 from dropweights.imaging.preprocessing import Pixels
 from dropweights.imaging.sources import check_several
-from dropweights.inputs import ModelInput, attempt, batches, prepare, prepare_batches, stack
+from dropweights.inputs import ModelInput, attempt, batches, prepare, prepare_batches
 from dropweights.limits import DEFAULT_LIMITS, Limits
+from dropweights.policy.decision import Policy
 from dropweights.prediction import MapName, Prediction
-from dropweights.release.agreement import disagreement
+from dropweights.release.canary import disagreement, thinned
 from dropweights.release.repository import find_release
 from dropweights.release.store import BOUND_GRAPH, Release
-from dropweights.tasks.tiled_inference import check_answer_size, check_maps, segment
+from dropweights.tasks.base import GraphRunner
 from dropweights.uncertainty.measures import Floats
+
+_log = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -49,8 +51,13 @@ class Predictor:
         )
         self.manifest = self.release.manifest
         self.limits = limits
-        self._novelty = self.release.novelty()
-        self._backend = backend or EmbeddedBackend(self.release.read(BOUND_GRAPH), device=device)
+        self.policy = Policy(self.manifest, self.release.novelty())
+        self.task, self.certificate = self.policy.task, self.manifest.summary()
+        if self.certificate.superseded:
+            _log.warning("%s: %s", self.release, SUPERSEDED_NOTICE)
+        self._backend = backend or EmbeddedBackend(
+            self.release.read(BOUND_GRAPH), None, device, self.release.external_data()
+        )
         self.check_canary()
 
     def predict(
@@ -62,9 +69,9 @@ class Predictor:
         maps: Collection[MapName] = (),
     ) -> Prediction:
         """Answer for a path, a file's bytes or an array; raise `ImageError` for a bad image."""
-        check_maps(self.manifest, maps, samples)
-        (answer,) = self._answer([self.prepare(image, frame)], samples, maps)
-        if isinstance(answer, ImageError):
+        self.task.check_request(maps, samples)
+        (answer,) = self._each([self.prepare(image, frame)], samples, maps)
+        if isinstance(answer, DropweightsError):
             raise answer
         return answer
 
@@ -78,16 +85,16 @@ class Predictor:
     ) -> Iterator[Prediction | DropweightsError]:
         """Answer lazily and in order. A bad image yields its error, and the rest go on."""
         check_several(images)
-        check_maps(self.manifest, maps, samples)
+        self.task.check_request(maps, samples)
         rule = self.manifest.preprocessing
         if length_hint(images) < FEWEST_IMAGES or not (lane := self.lane):
             for batch in prepare_batches(images, rule, frame, self.limits):
-                yield from self._answer(batch, samples, maps)
+                yield from self._each(batch, samples, maps)
             return
 
-        def work(batch: list[ImageSource]) -> list[Prediction | ImageError]:
+        def work(batch: list[ImageSource]) -> list[Prediction | DropweightsError]:
             inputs = [attempt(image, rule, frame, self.limits) for image in batch]
-            return list(lane._answer(inputs, samples, maps))
+            return list(lane._each(inputs, samples, maps))
 
         for answers in side_by_side(work, batches(images)):
             yield from answers
@@ -95,22 +102,18 @@ class Predictor:
     @cached_property
     def lane(self) -> "Predictor | None":
         """The same model on its caller's thread alone, if batches gain by running side by side."""
-        backend, rule = self._backend, self.manifest.preprocessing
-        if rule.tiled or not isinstance(backend, EmbeddedBackend) or backend.gpu is not None:
-            return None
-        blank = np.zeros((1, rule.channels, rule.size, rule.size), np.uint8)
-        if not lanes_pay(partial(backend.run, blank)):
+        if not self.task.batched or not (backend := lane_of(self._backend)):
             return None
         lane = copy(self)
-        lane._backend = EmbeddedBackend(backend.graph, threads=1)
+        lane._backend = backend
         return lane
 
     def prepare(self, image: ImageSource, frame: int | None = None) -> ModelInput:
-        """The first stage: decode and resize."""
+        """Decode, and apply the release's input rule."""
         return prepare(image, self.manifest.preprocessing, frame, self.limits)
 
     def run(self, pixels: Pixels, timeout: float | None = None) -> Outputs:
-        """The second stage: all passes, from a backend that proves which weights it ran."""
+        """All passes, from a backend that proves which weights it ran."""
         outputs = self._backend.run(pixels, timeout)
         if (outputs.fingerprint != self.manifest.fingerprint).any():
             raise ReleaseError(
@@ -118,56 +121,77 @@ class Predictor:
             )
         return outputs
 
-    def decide(
-        self, inputs: Sequence[ModelInput], outputs: Outputs, samples: Sequence[bool]
+    def answer(
+        self,
+        inputs: Sequence[ModelInput],
+        samples: Sequence[bool],
+        maps: Collection[MapName] = (),
+        run: GraphRunner | None = None,
     ) -> list[Prediction]:
-        """The third stage: measures and decisions."""
-        assessment = assess_logits(self.manifest, outputs.logits)
-        return self._predictions(inputs, assessment, outputs.features, samples)
+        """From prepared images to their predictions; one image, unless the task is `batched`.
 
-    def segment(
-        self, item: ModelInput, maps: Collection[MapName], run: Callable[[Pixels], Outputs]
-    ) -> Prediction:
-        """The second and third stages of a segmentation, which calls `run` for each tile."""
-        check_answer_size(self.manifest, item.pixels, maps, self.limits)
-        found = segment(run, self.manifest, item.pixels, maps)
-        return self._predictions([item], assess_segmented(found), found.features, [False])[0]
+        `samples` says which of them carry their passes. A caller's own `run` may wrap ours.
+        """
+        manifest = self.manifest
+        inference = self.task.infer(run or self.run, inputs, maps, self.limits)
+        decisions = self.policy.decide(inference.arrays, [item.modality for item in inputs])
+        assessment, masks = decisions.assessment, inference.segmentations
+        measures, passes = assessment.measures, assessment.samples
+
+        def by_class(values: Floats) -> list[dict[str, float]]:
+            return [dict(zip(manifest.classes, row, strict=True)) for row in values.tolist()]
+
+        means = by_class(measures.probabilities)
+        deviations = by_class(measures.standard_deviation)
+        errors = by_class(measures.standard_error)
+        scores, novelty = assessment.scores.max(axis=1).tolist(), decisions.novelty.tolist()
+        described = self.task.describe(assessment, decisions.by_question)
+        return [
+            Prediction(
+                model=manifest.name,
+                version=manifest.version,
+                release=self.release.hash,
+                task=manifest.task.kind,
+                probabilities=means[index],
+                standard_deviation=deviations[index],
+                standard_error=errors[index],
+                score=scores[index],
+                novelty=novelty[index],
+                decision="refer" if reasons else "accept",
+                reasons=reasons,
+                failed_rule=decisions.failed_rules[index],
+                certificate=self.certificate,
+                samples=passes[index].tolist() if passes is not None and samples[index] else None,
+                segmentation=masks[index] if masks else None,
+                **own,
+            )
+            for index, (reasons, own) in enumerate(zip(decisions.reasons, described, strict=True))
+        ]
 
     def check_canary(self) -> None:
         """Raise `ReleaseError` unless the backend reproduces the release's stored logits."""
         pixels, expected = self.release.canary()
-        found = disagreement(self.run(pixels).logits, expected)
+        found = disagreement(thinned(self.run(pixels).logits, expected.size), expected)
         if not found <= self.manifest.tolerance:
             raise ReleaseError(
                 f"the backend does not reproduce {self.release}: its logits are off by "
                 f"{found:.2g}, past the tolerance of {self.manifest.tolerance:.2g}"
             )
 
-    def _answer(
-        self, batch: Sequence[ModelInput | ImageError], samples: bool, maps: Collection[MapName]
-    ) -> Iterator[Prediction | ImageError]:
-        answers = self._outcomes([it for it in batch if isinstance(it, ModelInput)], samples, maps)
-        return (next(answers) if isinstance(item, ModelInput) else item for item in batch)
-
-    def _outcomes(
-        self, inputs: Sequence[ModelInput], samples: bool, maps: Collection[MapName]
-    ) -> Iterator[Prediction | ImageError]:
-        if not self.manifest.segmenting:
-            yield from self.decide(inputs, self.run(stack(inputs)), [samples] * len(inputs))
-            return
-        for item in inputs:
-            try:
-                yield self.segment(item, maps, self.run)
-            except ImageError as error:
-                yield error.with_traceback(None)
-
-    def _predictions(
+    def _each(
         self,
-        inputs: Sequence[ModelInput],
-        assessment: Assessment,
-        features: Floats,
-        samples: Sequence[bool],
-    ) -> list[Prediction]:
-        novelty, modalities = self._novelty.score(features), [item.modality for item in inputs]
-        referrals = refer(self.manifest, assessment.scores, novelty, modalities)
-        return predictions(self.manifest, assessment, referrals, samples)
+        batch: Sequence[ModelInput | DropweightsError],
+        samples: bool,
+        maps: Collection[MapName],
+    ) -> Iterator[Prediction | DropweightsError]:
+        """In order, with the images that could not be prepared left as their errors."""
+
+        def answers(inputs: list[ModelInput]) -> Iterator[Prediction | ImageError]:
+            for part in [inputs] if self.task.batched else [[item] for item in inputs]:
+                try:
+                    yield from self.answer(part, [samples] * len(part), maps)
+                except ImageError as error:
+                    yield from [error.with_traceback(None)] * len(part)
+
+        found = answers([item for item in batch if isinstance(item, ModelInput)])
+        return (next(found) if isinstance(item, ModelInput) else item for item in batch)

@@ -1,4 +1,3 @@
-import math
 import shutil
 from itertools import count
 
@@ -11,7 +10,6 @@ from dropweights.backends import lanes
 @pytest.fixture(autouse=True)
 def three_cores(monkeypatch):
     monkeypatch.setattr(lanes, "available_cores", lambda: 3)
-    monkeypatch.setattr(lanes, "LIGHT_CORE_SECONDS", math.inf)
 
 
 def test_a_long_list_gets_the_answers_of_a_short_one_in_order(repository, images, tmp_path):

@@ -10,7 +10,7 @@ from dropweights import Predictor
 from dropweights.calibration.recalibration import recalibrate
 from dropweights.cli import app
 from dropweights.datasets.examples import read_examples
-from dropweights.datasets.splits import draw_cases, split_groups
+from dropweights.datasets.splits import split_groups
 from dropweights.errors import InputError
 from dropweights.evaluation.scoring import score
 from dropweights.release.manifest import Target
@@ -76,9 +76,10 @@ def test_the_certificate_counts_what_the_served_rule_does(site, attempt, tmp_pat
 
     parts = split_groups(examples, [0.25], seed=0)
     certifying = [example for example, part in zip(examples, parts, strict=True) if part]
-    served, cases = score(Predictor(release), certifying), draw_cases(certifying, seed=0)
-    certificate, wrong = release.manifest.certificate, served.predicted != served.truth
-    assert (served.novelty[cases] > 1).sum() >= 5
+    served = score(Predictor(release), certifying)
+    cases = served.observed.sample.cases.draw(served.decisions.eligible)
+    certificate, wrong = release.manifest.certificate, served.wrong
+    assert (served.decisions.novelty[cases] > 1).sum() >= 5
     assert certificate.accepted == served.accepted[cases].sum()
     assert certificate.errors == (served.accepted & wrong)[cases].sum()
     assert certificate.images_accepted == served.accepted.sum()
@@ -148,7 +149,7 @@ def test_copies_are_not_independent_cases(site, attempt):
 
 def test_what_is_lacking_is_named(site, attempt):
     examples = read_examples(site)
-    with pytest.raises(InputError, match="no image of ring"):
+    with pytest.raises(InputError, match=r"from 0 ring patients.*ring=none"):
         attempt([example for example in examples if example.label != "ring"])
     with pytest.raises(InputError, match=r"needs 59 error-free cases.*79 patients"):
         attempt(examples[:60])

@@ -94,7 +94,7 @@ def test_bad_manifests_name_the_cause(read, text, cause):
     [("tset", "test"), ("tst", "test"), ("Test.", "test"), ("testng", "test"), ("trian", "train")],
 )
 def test_a_mistyped_split_is_refused(read, slip, meant):
-    with pytest.raises(InputError, match=f"line 4 has the split .* a slip for '{meant}'"):
+    with pytest.raises(InputError, match=f"line 4 has the split .* a typo of '{meant}'"):
         read(f"{CLEAN}in/b.png,x,1,{slip}")
 
 
@@ -203,4 +203,6 @@ def test_any_written_table_is_read_back(tmp_path_factory, rows, separator):
     file = tmp_path_factory.getbasetemp() / "table.csv"
     with file.open("w", newline="", encoding="utf-8") as stream:
         csv.writer(stream, delimiter=separator).writerows([("path", "label"), *rows])
-    assert [tuple(row.values()) for row in read_table(file, ("path", "label")).values()] == rows
+    assert [
+        tuple(row.values()) for row in read_table(file, ("path", "label")).rows.values()
+    ] == rows

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dropweights.datasets.examples import Example
-from dropweights.datasets.splits import draw_cases, group_indices, merge_copies, split_groups
+from dropweights.datasets.splits import merge_copies, split_groups
 
 ROWS = st.lists(
     st.tuples(
@@ -31,17 +31,6 @@ def test_no_group_and_no_copy_straddles_a_split_whatever_the_row_order(rows, see
         pairs = {(r[column], p) for r, p in zip(rows, parts, strict=True) if r[column] is not None}
         assert len(pairs) == len(dict(pairs))
     assert split(rows[::-1]) == parts[::-1]
-
-
-@given(ROWS, st.integers(0, 9))
-def test_cases_are_one_image_of_every_group(rows, seed):
-    groups = group_indices(examples_of(rows))
-    assert sorted(groups[draw_cases(examples_of(rows), seed)]) == sorted(set(groups))
-
-
-def test_any_image_of_a_group_can_be_its_case():
-    examples = examples_of([("a", "g", 0)] * 4)
-    assert {draw_cases(examples, seed)[0] for seed in range(40)} == {0, 1, 2, 3}
 
 
 def test_each_class_is_split_in_the_shares():

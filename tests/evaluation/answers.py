@@ -4,42 +4,55 @@ from pathlib import Path
 
 import numpy as np
 
+from dropweights.calibration.collection import Observed
 from dropweights.datasets.examples import Example
 from dropweights.evaluation.classification import analyse
 from dropweights.evaluation.scoring import Scored
 from dropweights.imaging.preprocessing import Preprocessing
-from dropweights.release.manifest import Certificate, Manifest, Target
-from dropweights.uncertainty.measures import softmax
+from dropweights.policy.decision import Decisions
+from dropweights.release.manifest import Certificate, CertifiedRisk, Manifest, Target
+from dropweights.tasks.registry import task_of
 
 ROOT = Path("/private-folder/data")
 
 
-def answers(images=200, wrong=0, referred=0, classes=("a", "b"), per_group=1):
-    """The first `wrong` images are wrong, and the last `referred` are referred."""
+def answers(images=200, wrong=0, referred=0, classes=("a", "b"), per_group=1, absent=0, invalid=0):
+    """The first `wrong` images are wrong, and the last `referred` are referred.
+
+    The last `absent` classes have no image, and the first `invalid` images no valid score.
+    """
     index, count = np.arange(images), len(classes)
-    truth = index % count
+    truth = index % (count - absent)
     predicted = (truth + (index < wrong)) % count
     random = np.random.default_rng(0)
     logits = random.uniform(2, 7, (images, 1, 1, 1)) * np.eye(count)[predicted][:, None, None]
+    logits[:invalid] = np.nan
     accepted = index < images - referred
+    examples = [
+        Example(ROOT / f"{classes[t]}/{i}.png", classes[t], f"MRN{i // per_group}", "test")
+        for i, t in enumerate(truth)
+    ]
+    arrays = {
+        "truth": truth,
+        "logits": logits + 0.3 * random.normal(size=(images, 2, 6, count)),
+        "hashes": random.integers(2**63, size=(images, 2), dtype=np.uint64),
+    }
+    task = task_of(manifest(classes))
+    assessment = task.assess(arrays)
+    reasons = [[[] if ok else ["uncertain"]] for ok in accepted]
+    reasons[:invalid] = [[["non_finite"]]] * invalid
     return Scored(
-        examples=[
-            Example(ROOT / f"{classes[t]}/{i}.png", classes[t], f"MRN{i // per_group}", "test")
-            for i, t in enumerate(truth)
-        ],
-        failures=[],
-        truth=truth,
-        samples=softmax(logits + random.normal(size=(images, 2, 6, count))),
-        predicted=predicted,
-        reasons=[[] if ok else ["uncertain"] for ok in accepted],
-        accepted=accepted,
-        novelty=np.zeros(images),
+        Observed(examples, [None] * images, arrays, []),
+        Decisions(assessment, np.zeros(images), [None] * images, assessment.scores, reasons),
+        task.outcomes(arrays, assessment),
         seen=np.zeros(images, bool),
     )
 
 
-def results(scored, classes=("a", "b"), threshold=0.3, miss_caps=None, **fields):
-    manifest = Manifest(
+def manifest(classes=("a", "b"), threshold=0.3, miss_caps=None, **fields):
+    caps = miss_caps or {}
+    risks = [CertifiedRisk(kind="miss", of=name, limit=cap) for name, cap in caps.items()]
+    return Manifest(
         name="made-up",
         version=1,
         classes=classes,
@@ -49,7 +62,10 @@ def results(scored, classes=("a", "b"), threshold=0.3, miss_caps=None, **fields)
         masked_layers=(),
         mask_seed=0,
         tolerance=0.1,
-        certificate=Certificate(target=Target(miss_caps=miss_caps or {}), threshold=threshold),
+        certificate=Certificate(target=Target(miss_caps=caps), threshold=threshold, risks=risks),
         **fields,
     )
-    return analyse(manifest, scored, ROOT)
+
+
+def results(scored, *settings, **fields):
+    return analyse(manifest(*settings, **fields), scored, ROOT)

@@ -13,7 +13,10 @@ from tests.evaluation.answers import answers, results
 def test_counts_match_scikit_learn():
     classes = ("a", "b", "c")
     scored = answers(100, wrong=31, referred=20, classes=classes, per_group=4)
-    found, pair = results(scored, classes), (scored.truth, scored.predicted)
+    found, pair = (
+        results(scored, classes),
+        (scored.observed["truth"], scored.decisions.assessment.labels[:, 0]),
+    )
     assert found.accuracy == metrics.accuracy_score(*pair)
     assert found.confusion_matrix == metrics.confusion_matrix(*pair).tolist()
     recalls = [row.recall.value for row in found.per_class.values()]
@@ -24,7 +27,7 @@ def test_counts_match_scikit_learn():
     gaps = [b.accuracy.total * abs(b.accuracy.value - b.probability) for b in found.reliability]
     assert found.ece == pytest.approx(sum(gaps) / 100)
 
-    entropy = stats.entropy(scored.samples.mean(axis=(1, 2)), axis=1)[:31]
+    entropy = stats.entropy(scored.decisions.assessment.samples.mean(axis=(1, 2)), axis=1)[:31]
     expected = [f"{classes[i % 3]}/{i}.png" for i in entropy.argsort()[:20]]
     assert [mistake.file for mistake in found.confident_errors] == expected
 
@@ -70,18 +73,20 @@ def test_a_broken_miss_cap_leads_the_verdict():
 
 GOOD = answers(100)
 UNGROUPED = [replace(example, group=None) for example in GOOD.examples]
-ONE_NAN = np.concatenate([GOOD.samples[:1] * np.nan, GOOD.samples[1:]])
-INVALID = replace(GOOD, samples=ONE_NAN, reasons=[["non_finite"], *GOOD.reasons[1:]])
+
+
+def changed(**fields):
+    return replace(GOOD, observed=replace(GOOD.observed, **fields))
 
 
 @pytest.mark.parametrize(
     ("scored", "release", "warning"),
     [
         (replace(GOOD, seen=np.arange(100) < 3), {}, "3 of these images took part in training"),
-        (replace(GOOD, failures=[(GOOD.examples[0], "cut")]), {}, "1 image could not be read"),
-        (replace(GOOD, examples=UNGROUPED), {}, "100 images had no group"),
-        (replace(GOOD, truth=GOOD.truth * 0, predicted=GOOD.truth * 0), {}, "no images of b"),
-        (INVALID, {}, "1 image got no valid score"),
+        (changed(failures=[(GOOD.examples[0], "cut")]), {}, "1 image could not be read"),
+        (changed(examples=UNGROUPED), {}, "100 images had no group"),
+        (answers(100, absent=1), {}, "no images of b"),
+        (answers(100, invalid=1), {}, "1 image got no valid score"),
         (GOOD, {"demonstration": True}, "demonstration release"),
         (GOOD, {"threshold": None}, "certified nothing"),
     ],
@@ -94,7 +99,7 @@ def test_reservations_are_never_shown_as_good(scored, release, warning):
 
 def test_no_finite_score_is_an_error():
     with pytest.raises(InputError, match="no valid score"):
-        results(replace(GOOD, samples=GOOD.samples * np.nan))
+        results(answers(100, invalid=100))
 
 
 def test_percentages_never_round_to_none_or_all():

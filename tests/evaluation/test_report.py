@@ -53,7 +53,10 @@ def test_names_stay_text_and_private_ones_stay_out(capsys):
     paths = [ROOT / "<iframe>\x1b[2J\udcff.png", Path("/private-folder/elsewhere.png")]
     failures = [(replace(scored.examples[0], path=path), f"{path} is cut") for path in paths]
     found = results(
-        replace(scored, failures=failures), classes, miss_caps={"<script>": 0.1}, notes="<object>"
+        replace(scored, observed=replace(scored.observed, failures=failures)),
+        classes,
+        miss_caps={"<script>": 0.1},
+        notes="<object>",
     )
     table, data, page = outputs(found, capsys)
     assert not page.tags & {"script", "iframe", "object"}

@@ -104,7 +104,7 @@ def test_held_out_data_that_would_flatter_the_certificate_is_refused(arguments, 
     refuses("has the splits test, train; name those", held_out=shapes)
     refuses("has the splits test, train; name those", trained_on=(shapes, "train", "vall"))
     refuses("have the group", held_out=(shapes, "train"))
-    refuses("cannot certify a rate of 0.01", referral={"alpha": 0.01})
+    refuses("it needs 299 error-free cases", referral={"alpha": 0.01})
     site = write_shapes(tmp_path / "site", {"": 81}, seed=1)
     Image.open(shapes / "disc/0000.png").save(site / "disc/0000.png", "BMP")
     refuses(r"1 of the images to calibrate on were seen in training.*0000\.png", held_out=site)

@@ -15,7 +15,7 @@ from dropweights.release.binding import bind
 from dropweights.release.manifest import MaskedLayer
 from dropweights.release.masks import draw_masks, pack_masks, unpack_masks
 from dropweights.release.repository import find_release, versions
-from dropweights.release.writer import write_release
+from dropweights.release.writer import Contents, write_release
 from tests.requirements import need_program
 
 
@@ -25,9 +25,15 @@ def copy(repository, tmp_path):
 
 
 def write_again(release, repository, **changes):
-    graphs = bind(release.read(store.EXPLICIT_GRAPH), release.masks())
-    manifest, backend = release.manifest.model_copy(update=changes), EmbeddedBackend(graphs.bound)
-    return write_release(repository, manifest, graphs, backend, release.novelty(), release.seen())
+    graphs = bind(release.graph(store.EXPLICIT_GRAPH), release.masks())
+    return write_release(
+        repository, release.manifest.model_copy(update=changes), holding(release, graphs)
+    )
+
+
+def holding(release, graphs):
+    kept = release.novelty(), release.seen(), release.reference()
+    return Contents(graphs, EmbeddedBackend(graphs.bound), *kept)
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=4), st.floats(0, 0.99), st.integers(2, 5))
@@ -45,8 +51,8 @@ def test_masks_drop_their_rate():
 
 def test_the_bound_graph_follows_from_the_explicit_graph_and_the_masks(predictor):
     release = predictor.release
-    graphs = bind(release.read(store.EXPLICIT_GRAPH), release.masks())
-    assert graphs.bound == release.read(store.BOUND_GRAPH)
+    graphs = bind(release.graph(store.EXPLICIT_GRAPH), release.masks())
+    assert graphs.bound == release.graph(store.BOUND_GRAPH)
     assert graphs.fingerprint == release.manifest.fingerprint
 
 
@@ -74,7 +80,7 @@ def test_any_damaged_or_lost_file_is_refused(copy, name, lost):
 def test_a_later_format_is_refused(copy):
     folder = copy / "shapes" / "1"
     old = (folder / store.MANIFEST).read_bytes()
-    new = old.replace(b'"format_version": 1', b'"format_version": 99')
+    new = old.replace(b'"format_version": 2', b'"format_version": 99')
     (folder / store.MANIFEST).write_bytes(new)
     sums = (folder / store.CHECKSUMS).read_text()
     digests = (hashlib.sha256(content).hexdigest() for content in (old, new))

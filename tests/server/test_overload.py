@@ -48,7 +48,7 @@ def start(repository, monkeypatch):
     with ExitStack() as stack:
 
         def started(method="run", holds=lambda _: True, cores=1, light_below=math.inf, **settings):
-            monkeypatch.setattr(lanes, "LIGHT_CORE_SECONDS", light_below)
+            monkeypatch.setattr(lanes, "LIGHT_BYTES", light_below)
             monkeypatch.setattr(lanes, "available_cores", lambda: cores)
             monkeypatch.setattr(versions, "available_cores", lambda: cores)
             server = stack.enter_context(embedded(**{"repository": repository} | settings))

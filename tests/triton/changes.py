@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.release.binding import bind
 from dropweights.release.masks import draw_masks
 from dropweights.release.writer import write_release
+from tests.release.test_releases import holding
 
 
 @contextmanager
@@ -22,6 +22,7 @@ def editing_config(model_folder):
 def write_redrawn(release, repository, passes):
     """The same weights under other masks, as the next version in `repository`."""
     manifest = release.manifest.model_copy(update={"passes": passes, "mask_seed": 99})
-    graphs = bind(release.read("model.onnx"), draw_masks(manifest.masked_layers, passes, 99))
-    backend = EmbeddedBackend(graphs.bound)
-    return write_release(repository, manifest, graphs, backend, release.novelty(), release.seen())
+    masks = draw_masks(manifest.masked_layers, passes, 99)
+    return write_release(
+        repository, manifest, holding(release, bind(release.graph("model.onnx"), masks))
+    )

@@ -1,16 +1,19 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom, binomtest
 
-from dropweights.datasets.examples import Example
-from dropweights.datasets.splits import draw_cases
-from dropweights.uncertainty.risk_control import MissCap, cases_needed, certify, threshold_grid
+from dropweights.uncertainty import risk_control
+from dropweights.uncertainty.cases import Cases
+from dropweights.uncertainty.risk_control import Risk, cases_needed, threshold_grid
 
 ALPHA = DELTA = 0.05
+
+
+def certify(scores, wrong, grid, alpha, delta, more=()):
+    selective = Risk("selective", None, alpha, wrong, np.arange(len(scores)))
+    return risk_control.certify(scores, grid, [selective, *more], delta)
 
 
 @given(st.floats(0.005, 0.5), st.floats(0.001, 0.3), st.integers(0, 20))
@@ -52,7 +55,18 @@ def test_a_miss_cap_tightens_the_threshold():
     rare = np.arange(2000) % 10 == 0
     wrong, grid = rare & (scores > 0.7), np.linspace(0.2, 1, 81)
     assert certify(scores, wrong, grid, ALPHA, DELTA) == 1
-    assert 0.7 <= certify(scores, wrong, grid, ALPHA, DELTA, [MissCap(rare, 0.05)]) < 0.75
+    assert (
+        0.7
+        <= certify(
+            scores,
+            wrong,
+            grid,
+            ALPHA,
+            DELTA,
+            [Risk("miss", "rare", 0.05, wrong, np.flatnonzero(rare))],
+        )
+        < 0.75
+    )
 
 
 def test_cases_that_are_referred_anyway_never_count_as_accepted():
@@ -65,8 +79,9 @@ def test_the_bound_holds_per_patient_and_breaks_per_image():
     """Scores are uniform, and the chance of error is 0.4·score³, so the true error among accepted
     cases crosses α near a threshold of 0.79. A patient's images are right or wrong together."""
     patients, each, runs = 600, 8, 1000
-    examples = [Example(Path(), "a", f"p{row // each}", None) for row in range(patients * each)]
-    cases, rng = draw_cases(examples, seed=0), np.random.default_rng(0)
+    rng, images = np.random.default_rng(0), patients * each
+    lots = rng.integers(2**63, size=images, dtype=np.uint64)
+    cases = Cases(np.arange(images) // each, lots).draw(np.ones(images, bool))
 
     def true_error(threshold):
         return 0.4 * threshold**3 / 4

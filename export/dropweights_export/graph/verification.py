@@ -13,8 +13,8 @@ from dropweights.backends.embedded import EmbeddedBackend, open_session
 from dropweights.backends.protocol import INPUT_NAME, Backend
 from dropweights.errors import ReleaseError
 from dropweights.imaging.preprocessing import Pixels
-from dropweights.release.agreement import disagreement
 from dropweights.release.binding import Graphs
+from dropweights.release.canary import disagreement
 from dropweights.release.manifest import Precision
 from dropweights.release.masks import Masks
 from dropweights_export.nn.layers import masked_layers, using_masks

@@ -16,7 +16,7 @@ from pydantic import (
 
 from dropweights.errors import InputError
 from dropweights.imaging.preprocessing import Preprocessing
-from dropweights.prediction import Task
+from dropweights.prediction import TaskKind
 from dropweights.release.manifest import Granularity, Name, Record, Segmenting, Share, Target
 from dropweights.validation import validating
 
@@ -160,7 +160,7 @@ class Recipe(Record):
     segmentation: Segmentation | None = None
 
     @property
-    def task(self) -> Task:
+    def task(self) -> TaskKind:
         return "segmentation" if self.segmentation else "classification"
 
     @property

@@ -10,9 +10,9 @@ import torch
 from safetensors.torch import save
 from torch import nn
 
-from dropweights.calibration.certification import check_target
 from dropweights.datasets.examples import Example
 from dropweights.errors import InputError
+from dropweights.tasks.registry import check_target
 from dropweights_export.nn.backbones import Standardise
 from dropweights_export.nn.networks import Ensemble, build_ensemble
 from dropweights_export.recipes.schema import Recipe
@@ -55,7 +55,7 @@ def train(
         images=parts.images,
     )
     if not stored:  # Export would refuse it too, but only after the training.
-        check_target(recipe.referral, run.classes, recipe.task)
+        check_target(recipe.task, recipe.referral, run.classes)
     elif (stored.classes, stored.images) != (run.classes, run.images):
         raise InputError(f"{folder} holds a run with other data; choose a new --out")
     settings = recipe.training

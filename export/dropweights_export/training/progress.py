@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import Progress
 
-from dropweights.calibration.certification import shared_delta
 from dropweights.datasets.names import listed
 from dropweights.uncertainty.risk_control import cases_needed
 from dropweights_export.training.run import Run
@@ -46,7 +45,7 @@ def _outlook(run: Run) -> Iterator[str]:
         f"{sizes['validation']:,} to validate and {sizes['calibration']:,} to calibrate."
     )
     cases = len({image.group for image in run.images if image.part == "calibration"})
-    if cases < (needed := cases_needed(target.alpha, shared_delta(target))):
+    if cases < (needed := cases_needed(target.alpha, target.delta)):
         yield (
             f"Warning: a certificate needs at least {needed} patients to calibrate, and there are "
             f"{cases}, so this run's release will refer every image. Add data, or raise the "

@@ -1,6 +1,7 @@
 """ONNX Runtime in this process, on the CPU or on one NVIDIA GPU."""
 
 import re
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 
 import onnxruntime
@@ -25,7 +26,10 @@ def gpu_index(device: str) -> int | None:
 
 
 def open_session(
-    graph: bytes, threads: int | None = None, device: str = "cpu"
+    graph: bytes,
+    threads: int | None = None,
+    device: str = "cpu",
+    external_data: Mapping[str, bytes] | None = None,
 ) -> onnxruntime.InferenceSession:
     """A session on `device` and no other, with `threads` threads or one per available core."""
     onnxruntime.disable_telemetry_events()  # For a program that loaded it before this package.
@@ -34,6 +38,11 @@ def open_session(
     options.log_severity_level = _ERRORS
     # Threads spin between the operators of a run, but not after it, when decoding needs the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if external_data:  # From memory, since these bytes were checked and a file could change.
+        contents = list(external_data.values())
+        options.add_external_initializers_from_files_in_memory(
+            list(external_data), contents, [len(content) for content in contents]
+        )
     index = gpu_index(device)
     if index is not None:
         return _open_on_gpu(graph, options, index)
@@ -45,9 +54,15 @@ def open_session(
 class EmbeddedBackend:
     """Runs a serialised bound graph. A run cannot be interrupted, so timeouts do not apply."""
 
-    def __init__(self, graph: bytes, threads: int | None = None, device: str = "cpu") -> None:
-        self._session = open_session(graph, threads, device)
-        self.graph, self.gpu = graph, gpu_index(device)
+    def __init__(
+        self,
+        graph: bytes,
+        threads: int | None = None,
+        device: str = "cpu",
+        external_data: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self._session = open_session(graph, threads, device, external_data)
+        self.graph, self.external_data, self.gpu = graph, external_data, gpu_index(device)
 
     def run(self, pixels: Pixels, timeout: float | None = None) -> Outputs:
         try:

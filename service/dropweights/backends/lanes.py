@@ -7,29 +7,29 @@ other, and for the decoding and the measures between runs.
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from time import thread_time
-from timeit import timeit
 from typing import TypeVar
 
+from dropweights.backends.embedded import EmbeddedBackend
+from dropweights.backends.protocol import Backend
 from dropweights.cores import available_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-LIGHT_CORE_SECONDS = 0.02
-"""Per image. Beside a heavier model the rest hardly counts, and a second copy of it is large."""
+LIGHT_BYTES = 64 * 2**20
+"""Of a model's graph and weights. Lanes take a second copy, which a larger model does not repay."""
 FEWEST_IMAGES = 500
 """That repay loading the second copy."""
-_BUSY_CORES = 8
-"""The most that one image of a light model keeps busy."""
-_ATTEMPTS = 3
 
 
-def lanes_pay(run_one_image: Callable[[], object]) -> bool:
-    """By this thread's own CPU time, since a reloading server is busy with other things too."""
-    cores = min(available_cores(), _BUSY_CORES)
-    times = (timeit(run_one_image, timer=thread_time, number=1) for _ in range(_ATTEMPTS))
-    return cores > 1 and any(seconds * cores < LIGHT_CORE_SECONDS for seconds in times)
+def lane_of(backend: Backend) -> EmbeddedBackend | None:
+    """The same graph on its caller's thread alone, if batches gain by running side by side."""
+    if not isinstance(backend, EmbeddedBackend) or backend.gpu is not None:
+        return None
+    size = len(backend.graph) + sum(map(len, (backend.external_data or {}).values()))
+    if available_cores() == 1 or size > LIGHT_BYTES:
+        return None
+    return EmbeddedBackend(backend.graph, threads=1, external_data=backend.external_data)
 
 
 def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -3,52 +3,60 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropweights.backends.protocol import Outputs
-from dropweights.datasets.examples import Example, class_indices
-from dropweights.datasets.label_maps import dice, read_mask
-from dropweights.errors import InputError
-from dropweights.imaging.preprocessing import Pixels, Preprocessing
-from dropweights.inputs import ModelInput, prepare_batches, stack
+from dropweights.datasets.examples import Example
+from dropweights.datasets.splits import group_indices, merge_copies
+from dropweights.errors import ImageError, InputError
+from dropweights.imaging.preprocessing import Preprocessing
+from dropweights.inputs import ModelInput, prepare_batches
+from dropweights.policy.fitting import Sample
 from dropweights.release.manifest import Manifest
-from dropweights.tasks.tiled_inference import segment
+from dropweights.tasks.base import Arrays, GraphRunner
+from dropweights.tasks.registry import task_of
+from dropweights.uncertainty.cases import Cases
+from dropweights.uncertainty.measures import Flags
 
 Failures = list[tuple[Example, str]]
 Batch = list[tuple[Example, ModelInput]]
-Run = Callable[[Pixels], Outputs]
+Look = Callable[[Sequence[Example], Sequence[ModelInput]], Arrays]
+"""Gives a batch's arrays. It raises `InputError` for a true mask that cannot be used."""
 
 
 @dataclass(frozen=True)
 class Observed:
     """Arrays with a row per readable example, and the `failures` among the others.
 
-    All have `features`, and `hashes` of each file and its model input, which other encodings
-    share. Classification adds `logits` and `truth`; segmentation `scores` and `dice`.
+    The arrays are those of the task's `infer` and `truth`, and `hashes`, [images, 2], of each
+    file and of its model input. Every example has a group, which its copies share.
     """
 
     examples: list[Example]
     modalities: list[str | None]
-    arrays: dict[str, NDArray[Any]]
+    arrays: Arrays
     failures: Failures
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self.arrays[name]
 
-    def take(self, rows: NDArray[np.int64]) -> "Observed":
+    @cached_property
+    def sample(self) -> Sample:
+        cases = Cases(group_indices(self.examples), self["hashes"][:, 1])
+        return Sample(self.arrays, self.modalities, cases)
+
+    def take(self, chosen: Flags) -> "Observed":
         return replace(
             self,
-            examples=[self.examples[row] for row in rows],
-            modalities=[self.modalities[row] for row in rows],
-            arrays={name: values[rows] for name, values in self.arrays.items()},
+            examples=list(compress(self.examples, chosen)),
+            modalities=list(compress(self.modalities, chosen)),
+            arrays={name: values[chosen] for name, values in self.arrays.items()},
         )
-
-    def among(self, hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
-        return among(self["hashes"], hashes)
 
     def whole(self) -> "Observed":
         """Refuse to go on without some images, since the unreadable may be the hard ones."""
@@ -57,22 +65,33 @@ class Observed:
         return self
 
 
-def observe(run: Run, manifest: Manifest, examples: Sequence[Example]) -> Observed:
-    """Stream images through `run`, never keeping their pixels."""
-    if not manifest.segmenting:
-        class_indices(examples, manifest.classes)  # An unknown label fails before the work.
-    look = _segment if manifest.segmenting else _classify
+def observe(
+    run: GraphRunner, manifest: Manifest, examples: Sequence[Example], look: Look | None = None
+) -> Observed:
+    """Stream images through `run`, never keeping their pixels. A `look` may keep more of each."""
+    task = task_of(manifest)
+
+    def plainly(labelled: Sequence[Example], inputs: Sequence[ModelInput]) -> Arrays:
+        inference = task.infer(run, inputs)
+        return inference.arrays | task.truth(labelled, inputs, inference)
+
     failures: Failures = []
-    readable, modalities, rows = [], [], []
+    readable, modalities, rows = list[Example](), list[str | None](), []
     for batch in readable_batches(examples, manifest.preprocessing, failures):
-        readable += [example for example, _ in batch]
-        modalities += [item.modality for _, item in batch]
-        hashes = [content_hashes(example, item) for example, item in batch]
-        rows.append(look(run, manifest, batch) | {"hashes": np.array(hashes, np.uint64)})
+        for part in [batch] if task.batched else [[pair] for pair in batch]:
+            labelled, inputs = zip(*part, strict=True)
+            try:
+                arrays = (look or plainly)(labelled, inputs)
+            except (InputError, ImageError) as error:
+                failures += [(example, str(error)) for example in labelled]
+                continue
+            readable += labelled
+            modalities += [item.modality for item in inputs]
+            rows.append(arrays | {"hashes": np.array([content_hashes(*it) for it in part], "u8")})
     if not readable:
         raise unreadable(failures)
     arrays = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
-    return Observed(readable, modalities, arrays, failures)
+    return Observed(merge_copies(readable, arrays["hashes"][:, 1]), modalities, arrays, failures)
 
 
 def readable_batches(
@@ -102,7 +121,7 @@ def unreadable(failures: Failures) -> InputError:
     """The error for a data set with bad images in it."""
     example, cause = failures[0]
     return InputError(
-        f"{len(failures)} of the images cannot be read; mend or remove them. "
+        f"{len(failures)} of the images cannot be read; fix or remove them. "
         f"The first is {example.path}: {cause}"
     )
 
@@ -120,20 +139,3 @@ def among(hashes: NDArray[np.uint64], known: NDArray[np.uint64]) -> NDArray[np.b
 def file_hash(path: Path) -> int:
     with path.open("rb") as file:
         return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
-
-
-def _classify(run: Run, manifest: Manifest, batch: Batch) -> dict[str, NDArray[Any]]:
-    outputs = run(stack([item for _, item in batch]))
-    truth = class_indices([example for example, _ in batch], manifest.classes)
-    return {"features": outputs.features, "logits": outputs.logits, "truth": truth}
-
-
-def _segment(run: Run, manifest: Manifest, batch: Batch) -> dict[str, NDArray[Any]]:
-    rows = []
-    for example, item in batch:
-        truth = read_mask(example, item.pixels.shape, len(manifest.classes))
-        found = segment(run, manifest, item.pixels, ())
-        result = found.segmentation
-        rows.append((found.features[0], result.score, dice(result.mask, truth)))
-    columns = map(np.array, zip(*rows, strict=True))
-    return dict(zip(("features", "scores", "dice"), columns, strict=True))

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from dropweights.calibration.certification import shared_delta
 from dropweights.calibration.collection import among
-from dropweights.datasets.examples import Example, class_indices
-from dropweights.datasets.splits import group_indices, merge_copies, split_groups
+from dropweights.datasets.examples import Example
+from dropweights.datasets.splits import group_indices, split_groups
 from dropweights.errors import InputError
+from dropweights.policy.risks import patients_needed, remedy
 from dropweights.release.manifest import Certificate, Manifest, Target
-from dropweights.uncertainty.risk_control import Flags, cases_needed
+from dropweights.tasks.registry import task_of
+from dropweights.uncertainty.measures import Flags
 
 TUNING_SHARE = 0.25
 SEED = 0
@@ -34,42 +35,39 @@ def request(
 
 
 def check_enough(examples: Sequence[Example], draft: Manifest) -> None:
-    """Refuse data that lacks a class, or that could not certify even without one error."""
-    target, groups, counts = draft.certificate.target, group_indices(examples), {}
-    if not draft.segmenting:
-        truth = class_indices(examples, draft.classes)
-        counts = {c: np.unique(groups[truth == i]).size for i, c in enumerate(draft.classes)}
-    if absent := [name for name, count in counts.items() if not count]:
-        raise InputError(f"the data has no image of {', '.join(absent)}; every class is needed")
+    """Refuse data that could not certify even without one error.
 
-    wanted = [("patients", np.unique(groups).size, target.alpha)]
-    wanted += [(f"{name} patients", counts[name], cap) for name, cap in target.miss_caps.items()]
-    for kind, found, rate in wanted:
-        cases = cases_needed(rate, shared_delta(target))
-        needed = math.ceil(cases / (1 - TUNING_SHARE))
-        if found < needed:
-            raise InputError(
-                f"cannot certify a rate of {rate:g} from {found} {kind}: it needs {cases} "
-                f"error-free cases, and so at least {needed} {kind} with those kept for tuning; "
-                f"bring {math.ceil(1.25 * needed)} or more, and several hundred for a high "
-                "share accepted"
+    A finding with too few patients goes uncertified alone, so it is enough that one has them.
+    """
+    task, target, groups = task_of(draft), draft.certificate.target, group_indices(examples)
+    labelled, faults = task.labelled(examples), {}
+    for name, cases in patients_needed(target, list(labelled)).items():
+        found = np.unique(groups if name is None else groups[labelled[name]]).size
+        if found < (needed := math.ceil(cases / (1 - TUNING_SHARE))):
+            kind = "patients" if name is None else f"{name} patients"
+            advice = "add patients, or raise alpha" if name is None else remedy(target, name)
+            faults[name] = (
+                f"cannot certify from {found} {kind}: it needs {cases} error-free cases, and so "
+                f"at least {needed} {kind} with those kept for tuning, and several times as many "
+                f"for a high coverage; {advice}"
             )
+    if None in faults or (faults and all(it is None or it in faults for it in task.findings)):
+        raise InputError(". Also, ".join(faults.values()))
 
 
-def admit(
+def choose_tuning(
     examples: Sequence[Example],
     hashes: NDArray[np.uint64],
     trained: NDArray[np.uint64],
     draft: Manifest,
-) -> tuple[list[Example], Flags]:
-    """The examples with copies in one group, and which of them tune rather than certify.
+) -> Flags:
+    """Which examples tune rather than certify. Copies of an image must already share a group.
 
     `hashes` is [images, 2], of their content, and none may be among the `trained` ones.
     """
     refuse_overlap(examples, among(hashes, trained).tolist(), "were seen in training")
-    merged = merge_copies(examples, hashes[:, 1])
-    check_enough(merged, draft)
-    return merged, split_groups(merged, [TUNING_SHARE], SEED) == 0
+    check_enough(examples, draft)
+    return np.asarray(split_groups(examples, [TUNING_SHARE], SEED) == 0)
 
 
 def refuse_overlap(examples: Sequence[Example], overlaps: Sequence[bool], fault: str) -> None:

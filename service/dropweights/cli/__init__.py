@@ -18,8 +18,7 @@ from dropweights.cli import (
     serve,
     training,
 )
-from dropweights.cli.messages import printable
-from dropweights.errors import DropweightsError
+from dropweights.errors import DropweightsError, printable
 from dropweights.imaging.dicom.codecs import leave_codecs_to_workers
 
 app = typer.Typer(

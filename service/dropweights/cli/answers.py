@@ -1,25 +1,17 @@
 """Showing answers: a table for people, JSON lines for programs."""
 
 from collections.abc import Iterable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import typer
 
-from dropweights.cli.messages import printable
-from dropweights.errors import DropweightsError
+from dropweights.errors import DropweightsError, printable
 from dropweights.prediction import Prediction
 
 Answer = tuple[str, Prediction | DropweightsError, *tuple[Path, ...]]
 """An image's name, its answer, and any files that were written for it."""
 Answers = Iterable[Answer]
-
-_FIELDS = [
-    field.name
-    for field in fields(Prediction)
-    if field.name not in ("samples", "request_id", "segmentation")
-]
 
 
 def print_json(answers: Answers) -> bool:
@@ -30,19 +22,9 @@ def print_json(answers: Answers) -> bool:
     for name, answer, *written in answers:
         line: dict[str, Any] = {"file": _encodable(name)}
         if isinstance(answer, Prediction):
-            line |= {key: getattr(answer, key) for key in _FIELDS}
-            if answer.segmentation:
-                mask = answer.segmentation.mask
-                line["score"] = answer.segmentation.score
-                line["height"], line["width"] = mask.shape
-                line["areas"] = {
-                    label: int((mask == index).sum())
-                    for index, label in enumerate(answer.probabilities)
-                }
+            line |= answer.json_form()
             if written:
                 line["outputs"] = {it.name.split(".")[-2]: _encodable(it) for it in written}
-            if answer.samples:
-                line["samples"] = answer.samples
         else:
             line["error"], good = str(answer), False
         stdout.write(to_json(line, inf_nan_mode="null") + b"\n")
@@ -70,7 +52,7 @@ def print_table(answers: Answers) -> bool:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         typer.secho(lines[0], bold=True)
-        typer.echo("\n".join([*lines[1:], "", printable(_footer(last))]))
+        typer.echo("\n".join([*lines[1:], "", *map(printable, _footer(last))]))
         if last.segmentation:
             typer.echo("The score is 1 − the Dice that the model expects its mask to have.")
         if last.certificate.demonstration:
@@ -89,16 +71,22 @@ def _cells(answer: Prediction) -> dict[str, str]:
         cells["size"] = "{1}×{0}".format(*found.mask.shape)
         cells["foreground"] = f"{(found.mask > 0).mean():.1%}"
         cells["score"] = f"{found.score:.3f}"
+    elif answer.findings:
+        unsure_of = [name for name, it in answer.findings.items() if it.reasons]
+        cells["findings referred"] = "|".join(unsure_of) or "none"
     else:
         cells["p"] = f"{answer.probabilities[answer.label]:.3f}"
         cells["entropy"] = f"{unsure.entropy:.3f}"
+    if answer.prediction_set is not None:
+        cells["set"] = "|".join(answer.prediction_set) or "empty"
+    reasons = ", ".join(answer.reasons).replace("ineligible", f"ineligible ({answer.failed_rule})")
     style = ".4f" if found else ".3f"
     return cells | {
         "aleatoric": format(unsure.aleatoric, style),
         "epistemic": format(unsure.epistemic, style),
         "MI (jk)": format(unsure.mutual_information_jackknife, style),
         "novelty": f"{answer.novelty:.2f}",
-        "decision": f"refer: {', '.join(answer.reasons)}" if answer.reasons else answer.decision,
+        "decision": f"refer: {reasons}" if reasons else answer.decision,
     }
 
 
@@ -114,13 +102,12 @@ def _encodable(name: str | Path) -> str:
     return str(name).encode(errors="backslashreplace").decode()
 
 
-def _footer(answer: Prediction) -> str:
+def _footer(answer: Prediction) -> list[str]:
     stated, model = answer.certificate, f"{answer.model} v{answer.version}"
-    if not stated.certified:
-        return f"{model} has no certified threshold, so it refers every image."
-    wrong = f"have a Dice below {stated.dice_floor:g}" if stated.dice_floor else "are wrong"
-    return (
-        f"{model}: with {100 * (1 - stated.delta):.4g}% confidence, at most "
-        f"{100 * stated.alpha:.4g}% of accepted cases {wrong} ({stated.cases} cases from "
-        f"{stated.calibration_set})."
+    first = (
+        f"{model}: with {stated.claim(per_finding=bool(answer.findings))} "
+        f"({stated.cases} cases from {stated.calibration_set})."
+        if stated.certified
+        else f"{model} has no certified threshold, so it refers every image."
     )
+    return [first, *stated.terms()]

@@ -7,8 +7,7 @@ import typer
 
 from dropweights.cli import options
 from dropweights.cli.labelled import read_split
-from dropweights.cli.messages import printable
-from dropweights.errors import InputError
+from dropweights.errors import InputError, printable
 
 Split = Annotated[
     str | None,
@@ -56,14 +55,15 @@ def evaluate(
         report.parent.mkdir(parents=True, exist_ok=True)
     predictor = Predictor(model, version=version, repository=repository)
     manifest, root = predictor.manifest, data if data.is_dir() else data.parent
-    if show_images and not (report and manifest.segmenting):
+    if show_images and not (report and manifest.preprocessing.tiled):
         raise InputError("--show-images needs --report and a model that segments")
-    examples = read_split(data, manifest.task, split, default="test")
+    examples = read_split(data, manifest.task.kind, split, default="test")
     results: AnyResults
-    if manifest.segmenting:
+    if manifest.preprocessing.tiled:
         masks = score_masks(predictor, examples)
         results = analyse_masks(manifest, masks, root)
     else:
+        predictor.task.labelled(examples)
         results = analyse(manifest, score(predictor, examples), root)
 
     # The report comes first, so that neither a closed pipe nor a full disk loses both outputs.

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from dropweights.cli.messages import printable, report_skip
+from dropweights.cli.messages import report_skip
+from dropweights.errors import printable
 
 if TYPE_CHECKING:
     from dropweights.datasets.examples import Example
-    from dropweights.prediction import Task
+    from dropweights.prediction import TaskKind
 
 
-def read_split(data: Path, task: "Task", split: str | None, default: str) -> list["Example"]:
+def read_split(data: Path, task: "TaskKind", split: str | None, default: str) -> list["Example"]:
     """One split's examples. Whatever is left out is named on standard error."""
     from dropweights.datasets.examples import read_examples, select_split
 

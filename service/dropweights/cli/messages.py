@@ -7,18 +7,12 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from dropweights.errors import printable
+
 if TYPE_CHECKING:
     from dropweights.release.store import Release
 
 _NAMED_SKIPS = 10
-
-
-def printable(text: object) -> str:
-    """Text from users, such as a file's name, with nothing left that a terminal would obey."""
-    whole = str(text)
-    if whole.isprintable():
-        return whole
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in whole)
 
 
 def report_skip(path: Path, why: str) -> None:
@@ -41,4 +35,5 @@ def announce_release(release: "Release") -> None:
     from dropweights.release.card import describe_certificate
 
     typer.echo(f"Wrote {printable(release.folder)}.")
-    typer.echo(printable(describe_certificate(release.manifest)))
+    for paragraph in describe_certificate(release.manifest):
+        typer.echo(printable(paragraph))

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 import typer
 
 from dropweights.cli import options
-from dropweights.cli.messages import announce_release, printable, report_skip
-from dropweights.errors import InputError
+from dropweights.cli.messages import announce_release, report_skip
+from dropweights.errors import InputError, printable
 
 
 def train(

@@ -1,38 +1,43 @@
 """Labelled images, from a CSV manifest or from a folder per class."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dropweights.datasets.findings import Findings, read_findings
 from dropweights.datasets.names import (
     SPLITS,
     fold,
     listed,
     mistyped_split,
     one_spelling,
+    resembled,
     split_name,
 )
 from dropweights.datasets.table import read_table
 from dropweights.errors import InputError
 from dropweights.imaging.files import find_images, patient_id
-from dropweights.prediction import Task
+from dropweights.prediction import TaskKind
 
 OnSkip = Callable[[Path, str], None]
 
 _GROUP_COLUMNS = ("group", "patient", "patient_id", "patient id", "patientid")
+_TRUTH_COLUMNS = {"classification": ("label",), "segmentation": ("mask",), "multi-label": ()}
 
 
 @dataclass(frozen=True)
 class Example:
     """`group` may be a patient id: never show it. `split` is in lower case.
 
-    An example for segmentation has a `mask` and an empty label.
+    An example for segmentation has a `mask` and an empty label. A multi-label one has `findings`,
+    and its label is the rarest of them, by which the data is split evenly. `columns` holds every
+    cell of a manifest's row, by the column's name in lower case.
     """
 
     path: Path
@@ -40,10 +45,12 @@ class Example:
     group: str | None
     split: str | None
     mask: Path | None = None
+    findings: Findings | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 
 def read_examples(
-    data: Path, on_skip: OnSkip = lambda path, why: None, task: Task = "classification"
+    data: Path, on_skip: OnSkip = lambda path, why: None, task: TaskKind = "classification"
 ) -> list[Example]:
     """Every example of a manifest, of a folder that holds `manifest.csv`, or of class folders.
 
@@ -53,10 +60,10 @@ def read_examples(
         raise InputError(f"{data} does not exist; give a CSV manifest or a folder per class")
     if data.is_dir():
         data = _locate(data, "manifest.csv", _entries) or data
-    if data.is_dir() and task == "segmentation":
-        raise InputError(f"{data} has no manifest.csv; write one with the columns path and mask")
-    truth = "mask" if task == "segmentation" else "label"
-    placed = _from_folders(data, on_skip) if data.is_dir() else _from_manifest(data, truth)
+    if data.is_dir() and task != "classification":
+        truth = "mask" if task == "segmentation" else "label"
+        raise InputError(f"{data} has no manifest.csv; write one with the columns path and {truth}")
+    placed = _from_folders(data, on_skip) if data.is_dir() else _from_manifest(data, task)
     if not placed:
         raise InputError(f"{data} has no labelled images; list some, or put them in class folders")
 
@@ -75,7 +82,8 @@ def read_examples(
                     f"{data}: {first} and {place} are one file with different labels, groups or "
                     "splits; keep the right one"
                 )
-            on_skip(example.path, f"{place} repeats {first}")
+            if not example.findings:  # Otherwise each of an image's findings may have a row.
+                on_skip(example.path, f"{place} repeats {first}")
         first, member = members.setdefault(group, (place, example))
         if group and member.split != example.split:
             raise InputError(
@@ -100,41 +108,69 @@ def select_split(examples: Sequence[Example], split: str | None, default: str) -
     return [example for example in examples if example.split == wanted]
 
 
-def class_indices(examples: Sequence[Example], classes: Sequence[str]) -> NDArray[np.int64]:
-    """The position in `classes` of each example's label, ignoring letter case."""
+def class_indices(
+    examples: Sequence[Example], classes: Sequence[str], strict: bool = True
+) -> NDArray[np.int64]:
+    """The position in `classes` of each example's label, ignoring letter case.
+
+    Any other label is refused if `strict`, and is otherwise −1.
+    """
     index = {fold(name): position for position, name in enumerate(classes)}
-    found = {label: index.get(fold(label)) for label in {example.label for example in examples}}
-    if unknown := sorted(label for label, position in found.items() if position is None):
+    found = {label: index.get(fold(label), -1) for label in {example.label for example in examples}}
+    if strict and (unknown := sorted(label for label, position in found.items() if position < 0)):
+        joined = any("|" in label for label in unknown)
         raise InputError(
             f"the model has no class {listed(unknown)}; "
             f"label each image as one of {listed(classes, len(classes))}"
+            + (", or use the task multi-label for findings that are joined by |" if joined else "")
         )
     return np.array([found[example.label] for example in examples], dtype=np.int64)
 
 
-def _from_manifest(file: Path, truth: str) -> dict[str, Example]:
-    """Examples by their line. `truth` is the column `label` or `mask`."""
-    rows = read_table(file, required=("path", truth), optional=(*_GROUP_COLUMNS, "split"))
-    needed = ["path", truth] + ["split"] * any(row["split"] for row in rows.values())
+def finding_matrix(
+    examples: Sequence[Example], classes: Sequence[str], strict: bool = False
+) -> NDArray[np.int64]:
+    """[examples, classes]: 1 where a finding is present, 0 where absent, and −1 where not known.
+
+    Findings that are not among `classes` are ignored. If `strict`, one that is rare and resembles
+    a class is refused, since a typo would turn a present finding into an absent one.
+    """
+    findings, names = [it.findings or Findings() for it in examples], list(map(fold, classes))
+    counts = Counter(name for it in findings for name in it.present) if strict else {}
+    for name, count in counts.items():
+        if count < 3 and fold(name) not in names and (meant := resembled(name, classes)):
+            raise InputError(f"the finding {name!r} may be a typo of {meant!r}; correct it")
+    return np.array([it.row(names) for it in findings], np.int64).reshape(-1, len(names))
+
+
+def _from_manifest(file: Path, task: TaskKind) -> dict[str, Example]:
+    """Examples by their line."""
+    required = ("path", *_TRUTH_COLUMNS[task])
+    table = read_table(file, required, optional=(*_GROUP_COLUMNS, "split", "label"))
+    rows = table.rows
+    needed = [*required] + ["split"] * any(row["split"] for row in rows.values())
     entries = cache(_entries)
     placed = {}
     for line, row in rows.items():
         if empty := [column for column in needed if not row[column]]:
             raise InputError(f"{file} line {line} has no {empty[0]}; fill it in or remove the row")
         files = {}
-        for column in ("path", "mask") if truth == "mask" else ("path",):
+        for column in (name for name in required if name != "label"):
             if (found := _locate(file.parent, row[column], entries)) is None:
                 raise InputError(
                     f"{file} line {line}: there is no file {row[column]!r}; "
                     "give paths from the manifest's own folder"
                 )
             files[column] = found
-        split = split_name(row["split"]) or None
+        label = row["label"] if "label" in required else ""
         group = next(filter(None, map(row.get, _GROUP_COLUMNS)), "")
-        placed[f"line {line}"] = Example(
-            files["path"], row.get("label", ""), group, split, files.get("mask")
-        )
-    return placed
+        split = split_name(row["split"]) or None
+        placed[line] = Example(files["path"], label, group, split, files.get("mask"), columns=row)
+    if task == "multi-label":
+        paths = {line: os.path.realpath(example.path) for line, example in placed.items()}
+        for line, (label, findings) in read_findings(file, table, paths, _GROUP_COLUMNS).items():
+            placed[line] = replace(placed[line], label=label, findings=findings)
+    return {f"line {line}": example for line, example in placed.items()}
 
 
 def _from_folders(root: Path, on_skip: OnSkip) -> dict[str, Example]:
@@ -170,12 +206,12 @@ def _from_folders(root: Path, on_skip: OnSkip) -> dict[str, Example]:
 
 
 def _check_splits(data: Path, placed: dict[str, Example]) -> None:
-    """Any name makes a split, so a slip would keep its images out of the one that was meant."""
+    """Any name makes a split, so a typo would keep its images out of the one that was meant."""
     firsts = {example.split: place for place, example in reversed(placed.items()) if example.split}
     for split, place in firsts.items():
         if meant := mistyped_split(split, firsts):
             raise InputError(
-                f"{data}: {place} has the split {split!r}, which looks like a slip for {meant!r}; "
+                f"{data}: {place} has the split {split!r}, which may be a typo of {meant!r}; "
                 f"correct it or, if it is a split of its own, call it {meant + '-2'!r}"
             )
 

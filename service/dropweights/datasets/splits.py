@@ -1,4 +1,4 @@
-"""Groups, splits that keep them whole, and the draw of one case per group."""
+"""Groups of images, and splits that keep each group whole."""
 
 import hashlib
 from collections import defaultdict
@@ -11,8 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from dropweights.datasets.examples import Example
-
-Indices = NDArray[np.int64]
+from dropweights.uncertainty.measures import Indices
 
 UNGROUPED = "\0"
 """Starts the name of a group that `merge_copies` made up."""
@@ -63,13 +62,6 @@ def split_groups(examples: Sequence[Example], shares: Sequence[float], seed: int
         for group, part in zip(groups[:-1], np.repeat(range(len(shares)), counts), strict=False):
             parts[rows[group]] = part
     return parts
-
-
-def draw_cases(examples: Sequence[Example], seed: int) -> Indices:
-    """The index of one random image per group. Images of one patient are not independent."""
-    order = np.random.default_rng(seed).permutation(len(examples))
-    first = np.unique(group_indices(examples)[order], return_index=True)[1]
-    return np.sort(order[first])
 
 
 def _lot(seed: int, group: str) -> bytes:

@@ -123,7 +123,7 @@ class Pipeline:
 
     def _route(self, job: Job) -> None:
         served, manifest = job.served, job.served.release.manifest
-        if not manifest.segmenting:
+        if not manifest.preprocessing.tiled:
             together = served.light and looks_small(job)
             return self._batch(job) if together else self._decoders.put(job)
         # A segmentation keeps its source's size, so it waits encoded, and the thread that decodes

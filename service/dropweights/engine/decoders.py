@@ -14,7 +14,6 @@ from dropweights.inputs import prepare
 from dropweights.limits import Limits
 from dropweights.monitoring.prometheus import Metrics
 from dropweights.server.grpc.status import for_caller
-from dropweights.tasks.tiled_inference import check_maps
 from dropweights.v1 import wire
 
 SMALL_BYTES, SMALL_PIXELS = 2**16, 2**18
@@ -86,7 +85,7 @@ class Decoders:
 
 def _unpack(job: Job, limits: Limits) -> None:
     request, manifest = job.request, job.served.predictor().manifest
-    check_maps(manifest, request.maps, request.samples)
+    job.served.predictor().task.check_request(request.maps, request.samples)
     if not request.WhichOneof("source"):
         raise ImageError("the request has no image; set its `image` or its `pixels`")
     raw = request.HasField("pixels")

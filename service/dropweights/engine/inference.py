@@ -8,7 +8,6 @@ from dropweights.backends.protocol import Outputs
 from dropweights.engine.jobs import Job
 from dropweights.errors import DeadlineError, DropweightsError
 from dropweights.imaging.preprocessing import Pixels
-from dropweights.inputs import stack
 from dropweights.monitoring.audit import Audit
 from dropweights.monitoring.prometheus import Metrics
 from dropweights.prediction import MapName
@@ -43,18 +42,9 @@ def answer(jobs: list[Job], metrics: Metrics, audit: Audit | None) -> list[pb.Pr
         finally:
             running += monotonic() - began
 
-    if predictor.manifest.segmenting:
-        maps = cast(Sequence[MapName], jobs[0].request.maps)
-        predictions = [predictor.segment(inputs[0], maps, run)]
-    else:
-        samples = [job.request.samples for job in jobs]
-        predictions = predictor.decide(inputs, run(stack(inputs)), samples)
-    measure = predictor.manifest.certificate.target.measure
-    scores = [
-        it.segmentation.score if it.segmentation else getattr(it.uncertainty, measure)
-        for it in predictions
-    ]
-    decided = list(zip(jobs, predictions, scores, strict=True))
+    maps = cast(Sequence[MapName], jobs[0].request.maps)
+    predictions = predictor.answer(inputs, [job.request.samples for job in jobs], maps, run)
+    decided = [(job, it, it.score) for job, it in zip(jobs, predictions, strict=True)]
     responses = [wire.to_response(it, job.request.request_id) for job, it, _ in decided]
     if audit:
         audit.record(decided)

@@ -1,6 +1,5 @@
 """One version of one model, in this process or on Triton, and whether it can answer."""
 
-import hashlib
 import logging
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ from dropweights.cores import available_cores
 from dropweights.errors import DeadlineError, DropweightsError, OverloadedError, UnavailableError
 from dropweights.predictor import Predictor
 from dropweights.release.repository import open_version
-from dropweights.release.store import CHECKSUMS, Release
+from dropweights.release.store import Release
 from dropweights.server.grpc.status import for_caller
 from dropweights.server.settings import Settings
 
@@ -38,7 +37,7 @@ class ServedVersion:
     def release(self) -> Release:
         """Opening it sets `checksum`, the SHA-256 of the list that covers its every file."""
         release = open_version(self._folder, self.number)
-        self.checksum = hashlib.sha256((release.folder / CHECKSUMS).read_bytes()).hexdigest()
+        self.checksum = release.hash
         return release
 
     @property

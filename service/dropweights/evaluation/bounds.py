@@ -6,9 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from dropweights.datasets.splits import Indices
 from dropweights.evaluation.intervals import Estimate, share
-from dropweights.uncertainty.risk_control import Flags
+from dropweights.uncertainty.measures import Flags, Indices
 
 Status = Literal["confirmed", "within", "above", "broken", "untested"]
 

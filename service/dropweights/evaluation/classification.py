@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dropweights.datasets.splits import Indices, draw_cases, group_indices
+from dropweights.datasets.splits import group_indices
 from dropweights.evaluation import curves, metrics
 from dropweights.evaluation.bounds import check_bound
 from dropweights.evaluation.decisions import SCATTER_POINTS, no_valid_score, relative, tally
@@ -14,44 +14,47 @@ from dropweights.evaluation.intervals import share, shares
 from dropweights.evaluation.results import Bin, ClassResult, Mistake, Ranking, Results
 from dropweights.evaluation.scoring import Scored
 from dropweights.release.manifest import Manifest
-from dropweights.uncertainty.measures import Floats, measure
-from dropweights.uncertainty.risk_control import Flags
+from dropweights.uncertainty.measures import Flags, Floats, Indices, measure
 
 _MISTAKES = 20
 
 
 def analyse(manifest: Manifest, scored: Scored, root: Path) -> Results:
     """Files are named from `root`. Figures made from probabilities skip non-finite answers."""
-    finite = np.flatnonzero(np.isfinite(scored.samples).all(axis=(1, 2, 3)))
+    assessment, every_truth = scored.decisions.assessment, scored.observed["truth"]
+    assert assessment.samples is not None
+    predicted = assessment.labels[:, 0]
+    finite = np.flatnonzero(np.isfinite(assessment.samples).all(axis=(1, 2, 3)))
     if not len(finite):
         raise no_valid_score()
 
     classes, certificate = manifest.classes, manifest.certificate
     name, seed = certificate.target.measure, certificate.seed
     groups = group_indices(scored.examples)
-    accepted, right = scored.accepted, scored.predicted == scored.truth
+    accepted, right = scored.accepted, ~scored.wrong
     accuracy = share(right, groups)
     per_class = {label: _of_class(label, classes, scored, groups) for label in classes}
-    cases = draw_cases(scored.examples, seed)
+    cases = scored.observed.sample.cases
+    present = {k: it & scored.decisions.eligible for k, it in scored.outcomes[0].present.items()}
     caps = {
         label: check_bound(
-            cap, accepted & ~right, scored.truth == classes.index(label), groups, cases
+            cap, accepted & ~right, present[label], groups, cases.draw(present[label])
         )
-        for label, cap in certificate.target.miss_caps.items()
+        for label, cap in certificate.miss_caps.items()
     }
 
-    samples, truth, wrong = scored.samples[finite], scored.truth[finite], ~right[finite]
+    samples, truth, wrong = assessment.samples[finite], every_truth[finite], ~right[finite]
     measures = measure(samples)
     p, scale = measures.probabilities, curves.ceiling(name, len(classes))
     uncertainty = measures[name] / scale
-    served = p[np.arange(len(p)), scored.predicted[finite]]
+    served = p[np.arange(len(p)), predicted[finite]]
     rankings = {each: _ranking(measures[each], p, truth, wrong) for each in curves.MEASURES}
     nlpd = metrics.nlpd(p, truth)
     surest = np.argsort(uncertainty, kind="stable")
     shown = np.sort(np.random.default_rng(seed).permutation(len(p))[:SCATTER_POINTS])
 
     return Results(
-        **tally(manifest, scored, ~right, root),
+        **tally(manifest, scored, root),
         accuracy=accuracy.value,
         accuracy_interval=(accuracy.low, accuracy.high),
         nlpd=nlpd,
@@ -76,7 +79,7 @@ def analyse(manifest: Manifest, scored: Scored, root: Path) -> Results:
             Mistake(
                 file=relative(scored.examples[finite[index]].path, root),
                 truth=classes[truth[index]],
-                predicted=classes[scored.predicted[finite[index]]],
+                predicted=classes[predicted[finite[index]]],
                 probability=float(served[index]),
                 uncertainty=float(uncertainty[index]),
                 accepted=bool(accepted[finite[index]]),
@@ -100,8 +103,8 @@ def analyse(manifest: Manifest, scored: Scored, root: Path) -> Results:
 
 def _of_class(label: str, classes: Sequence[str], scored: Scored, groups: Indices) -> ClassResult:
     index = classes.index(label)
-    rows = scored.truth == index
-    predicted, accepted = scored.predicted[rows], scored.accepted[rows]
+    rows = scored.outcomes[0].present[label]
+    predicted, accepted = scored.decisions.assessment.labels[rows, 0], scored.accepted[rows]
     slipped = accepted & (predicted != index)
     hits = np.column_stack([~accepted, slipped, predicted[:, None] == np.arange(len(classes))])
     referred, missed, *predicted_as = shares(hits, groups[rows])

@@ -9,8 +9,7 @@ from typing import get_args
 import numpy as np
 
 from dropweights.evaluation.metrics import errors_among_surest
-from dropweights.uncertainty.measures import Floats, MeasureName, measure
-from dropweights.uncertainty.risk_control import Flags
+from dropweights.uncertainty.measures import Flags, Floats, MeasureName, measure
 
 Curve = dict[str, list[float]]
 

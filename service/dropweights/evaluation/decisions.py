@@ -1,46 +1,31 @@
 """The part of an evaluation that both tasks share: what was scored, and what was decided."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol, get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from dropweights.datasets.examples import Example
-from dropweights.datasets.splits import UNGROUPED, draw_cases, group_indices
+from dropweights.datasets.splits import UNGROUPED
 from dropweights.errors import InputError
 from dropweights.evaluation.bounds import check_bound
 from dropweights.evaluation.intervals import share, shares
 from dropweights.evaluation.results import Failure
+from dropweights.evaluation.scoring import Scored
 from dropweights.prediction import Reason
 from dropweights.release.manifest import Manifest
-from dropweights.uncertainty.risk_control import Flags
 
 SCATTER_POINTS = 2000
 
 
-class Decided(Protocol):
-    """A release's decisions on the readable `examples`."""
-
-    @property
-    def examples(self) -> Sequence[Example]: ...
-    @property
-    def failures(self) -> Sequence[tuple[Example, str]]: ...
-    @property
-    def reasons(self) -> Sequence[Sequence[Reason]]: ...
-    @property
-    def accepted(self) -> Flags: ...
-    @property
-    def seen(self) -> Flags: ...
-
-
-def tally(manifest: Manifest, scored: Decided, wrong: Flags, root: Path) -> dict[str, Any]:
+def tally(manifest: Manifest, scored: Scored, root: Path) -> dict[str, Any]:
     """The fields of `Evaluation`, but for its curves. Files are named from `root`."""
     certificate, accepted, reasons = manifest.certificate, scored.accepted, get_args(Reason)
-    groups, cases = group_indices(scored.examples), draw_cases(scored.examples, certificate.seed)
-    given = np.array([[reason in its for reason in reasons] for its in scored.reasons])
+    groups, wrong = scored.observed.sample.cases.groups, scored.wrong
+    cases = scored.observed.sample.cases.draw(scored.decisions.eligible)
+    given = np.array([[reason in its for reason in reasons] for its in scored.decisions.reasons])
     return {
-        "task": manifest.task,
+        "task": manifest.task.kind,
         "model": manifest.name,
         "version": manifest.version,
         "demonstration": manifest.demonstration,
@@ -48,10 +33,10 @@ def tally(manifest: Manifest, scored: Decided, wrong: Flags, root: Path) -> dict
         "classes": manifest.classes,
         "split": scored.examples[0].split,
         "images": len(wrong),
-        "groups": len(cases),
+        "groups": len(set(groups)),
         "ungrouped": sum((it.group or UNGROUPED).startswith(UNGROUPED) for it in scored.examples),
         "seen": int(scored.seen.sum()),
-        "unreadable": [_failure(example, why, root) for example, why in scored.failures],
+        "unreadable": [_failure(example, why, root) for example, why in scored.observed.failures],
         "accepted": share(accepted, groups),
         "referred_by_reason": dict(zip(reasons, shares(given, groups), strict=True)),
         "certificate": certificate,

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from dropweights.datasets.splits import Indices
-from dropweights.uncertainty.measures import Floats
-from dropweights.uncertainty.risk_control import Flags
+from dropweights.uncertainty.measures import Flags, Floats, Indices
 
 _TAIL = 0.025
 _RESAMPLES = 1000

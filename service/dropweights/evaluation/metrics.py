@@ -7,9 +7,7 @@ import numpy as np
 from scipy import stats
 from sklearn import metrics
 
-from dropweights.datasets.splits import Indices
-from dropweights.uncertainty.measures import Floats
-from dropweights.uncertainty.risk_control import Flags
+from dropweights.uncertainty.measures import Flags, Floats, Indices
 
 BINS = 15
 _SHUFFLES = 20

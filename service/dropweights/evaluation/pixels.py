@@ -9,8 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from dropweights.evaluation.curves import MEASURES, Curve, ceiling
 from dropweights.evaluation.results import Joint
-from dropweights.uncertainty.measures import Floats, MeasureName, Measures
-from dropweights.uncertainty.risk_control import Flags
+from dropweights.uncertainty.measures import Flags, Floats, MeasureName, Measures
 
 PAPERS_MEASURES: tuple[MeasureName, ...] = ("aleatoric", "epistemic")
 

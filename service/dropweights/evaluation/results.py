@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dropweights.evaluation.bounds import Check
 from dropweights.evaluation.curves import Curve
 from dropweights.evaluation.intervals import Estimate
-from dropweights.prediction import Reason, Task
+from dropweights.prediction import Reason, TaskKind
 from dropweights.release.manifest import Certificate
 from dropweights.uncertainty.measures import MeasureName
 
@@ -66,7 +66,7 @@ class Failure:
 class Evaluation:
     """What an evaluation of either task finds. NaN means undefined."""
 
-    task: Task
+    task: TaskKind
     model: str
     version: int
     demonstration: bool

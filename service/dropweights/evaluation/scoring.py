@@ -1,55 +1,40 @@
-"""What a classifier's release answers for labelled images."""
+"""What a release answers for labelled images, exactly as the service would."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from dropweights.assessment import assess_logits, refer
-from dropweights.calibration.collection import observe
+from dropweights.calibration.collection import Look, Observed, among, observe
 from dropweights.datasets.examples import Example
-from dropweights.datasets.splits import merge_copies
-from dropweights.prediction import Reason
+from dropweights.policy.decision import Decisions
+from dropweights.policy.fitting import judge
 from dropweights.predictor import Predictor
-from dropweights.uncertainty.measures import Floats
+from dropweights.tasks.base import Outcomes, any_wrong
+from dropweights.uncertainty.measures import Flags
 
 
 @dataclass(frozen=True)
 class Scored:
-    """What a release answers for the readable `examples`; see `Assessment` for the shapes.
+    """`outcomes` is by question. `seen` marks the images that helped to make the release."""
 
-    Copies of an image share a group. `seen` marks images that the release was trained, tuned
-    or calibrated on.
-    """
+    observed: Observed
+    decisions: Decisions
+    outcomes: list[Outcomes]
+    seen: Flags
 
-    examples: list[Example]
-    failures: list[tuple[Example, str]]
-    truth: NDArray[np.int64]
-    samples: Floats
-    predicted: NDArray[np.int64]
-    reasons: list[list[Reason]]
-    accepted: NDArray[np.bool_]
-    novelty: Floats
-    seen: NDArray[np.bool_]
+    @property
+    def examples(self) -> list[Example]:
+        return self.observed.examples
+
+    @property
+    def accepted(self) -> Flags:
+        return self.decisions.accepted
+
+    @property
+    def wrong(self) -> Flags:
+        return any_wrong(self.outcomes)
 
 
-def score(predictor: Predictor, examples: Sequence[Example]) -> Scored:
-    """Answer exactly as the service would."""
-    release, manifest = predictor.release, predictor.manifest
-    observed = observe(predictor.run, manifest, examples)
-    result, seen = assess_logits(manifest, observed["logits"]), release.seen()
-    novelty = release.novelty().score(observed["features"])
-    referrals = refer(manifest, result.scores, novelty, observed.modalities)
-    assert result.samples is not None
-    return Scored(
-        examples=merge_copies(observed.examples, observed["hashes"][:, 1]),
-        failures=observed.failures,
-        truth=observed["truth"],
-        samples=result.samples,
-        predicted=result.predicted,
-        reasons=referrals.reasons,
-        accepted=referrals.accepted,
-        novelty=novelty,
-        seen=observed.among(np.concatenate([seen.trained, seen.calibrated])),
-    )
+def score(predictor: Predictor, examples: Sequence[Example], look: Look | None = None) -> Scored:
+    observed = observe(predictor.run, predictor.manifest, examples, look)
+    seen = among(observed["hashes"], predictor.release.seen().all)
+    return Scored(observed, *judge(predictor.policy, observed.sample), seen)

@@ -16,11 +16,10 @@ from dropweights.evaluation.objects import IOU_THRESHOLDS
 from dropweights.evaluation.pixels import PAPERS_MEASURES, joint_counts
 from dropweights.evaluation.results import Bin, Case, ClassOverlap, Joint, MaskResults
 from dropweights.imaging.decoding import decode
-from dropweights.imaging.preprocessing import to_model_input
 from dropweights.predictor import Predictor
 from dropweights.release.manifest import Manifest
 from dropweights.segmentation.panel import draw_panel
-from dropweights.tasks.tiled_inference import segment
+from dropweights.tasks.segmentation import dice as class_dice
 from dropweights.uncertainty.measures import Floats, measure
 
 _CASES = 3
@@ -28,10 +27,9 @@ _CASES = 3
 
 def analyse_masks(manifest: Manifest, scored: ScoredMasks, root: Path) -> MaskResults:
     """Files are named from `root`. Figures made from probabilities skip non-finite answers."""
-    assert manifest.segmenting
-    arrays, accepted, histograms = scored.arrays, scored.accepted, scored.counts.histograms
-    dice, score, groups = arrays["dice"], arrays["score"], group_indices(scored.examples)
-    finite, poor = np.isfinite(score), dice < manifest.segmenting.dice_floor
+    arrays, accepted, histograms = scored.observed.arrays, scored.accepted, scored.counts.histograms
+    dice, score, groups = _pooled_dice(scored), arrays["score"], group_indices(scored.examples)
+    finite, poor = np.isfinite(score), scored.wrong
     if not finite.any():
         raise no_valid_score()
 
@@ -57,10 +55,10 @@ def analyse_masks(manifest: Manifest, scored: ScoredMasks, root: Path) -> MaskRe
     shown = np.sort(order[:SCATTER_POINTS])
 
     return MaskResults(
-        **tally(manifest, scored, poor, root),
+        **tally(manifest, scored, root),
         **values,
         intervals={name: estimate[1:] for name, estimate in estimates.items()},
-        dice_floor=manifest.segmenting.dice_floor,
+        dice_floor=manifest.summary().dice_floor,
         poor=share(poor, groups),
         instance_labelled=int(arrays["instance_labelled"].sum()),
         over_iou_thresholds={
@@ -114,11 +112,11 @@ def case_panels(
 
     def draw(row: int) -> bytes:
         example = scored.examples[row]
-        picture = decode(example.path)
-        pixels = to_model_input(picture, manifest.preprocessing)
-        truth = read_mask(example, pixels.shape, len(manifest.classes))
-        found = segment(predictor.run, manifest, pixels, ("aleatoric", "epistemic")).segmentation
-        panel = draw_panel(found, picture.image if images else None, truth, side=200, columns=6)
+        found = predictor.predict(example.path, maps=("aleatoric", "epistemic")).segmentation
+        assert found
+        truth = read_mask(example, found.mask.shape, len(manifest.classes))
+        image = decode(example.path).image if images else None
+        panel = draw_panel(found, image, truth, side=200, columns=6)
         panel.save(png := BytesIO(), "PNG")
         return png.getvalue()
 
@@ -127,21 +125,25 @@ def case_panels(
 
 def _extremes(scored: ScoredMasks, root: Path) -> tuple[dict[int, Case], dict[int, Case]]:
     """The best and the worst cases by their row, the most extreme first. None is in both."""
-    arrays = scored.arrays
+    arrays, dice, accepted = scored.observed.arrays, _pooled_dice(scored), scored.accepted
 
     def case(row: int) -> Case:
         return Case(
             file=relative(scored.examples[row].path, root),
-            iou=float(_iou(arrays["dice"][row])),
-            dice=float(arrays["dice"][row]),
+            iou=float(_iou(dice[row])),
+            dice=float(dice[row]),
             mean_precision=float(arrays["precision"][row].mean()),
             score=float(arrays["score"][row]),
-            accepted=bool(scored.accepted[row]),
+            accepted=bool(accepted[row]),
         )
 
-    rows = np.argsort(arrays["dice"], kind="stable").tolist()
+    rows = np.argsort(dice, kind="stable").tolist()
     worst = min(_CASES, (len(rows) + 1) // 2)
     return {r: case(r) for r in rows[worst:][::-1][:_CASES]}, {r: case(r) for r in rows[:worst]}
+
+
+def _pooled_dice(scored: ScoredMasks) -> Floats:
+    return class_dice(scored.observed["areas"][..., 1:].sum(axis=-1, keepdims=True))[:, 0]
 
 
 def _iou(dice: Floats) -> Floats:

@@ -101,7 +101,7 @@ class Metrics:
             self._info.labels(model, manifest.version).set(1)
             found = manifest.certificate
             accepted = found.images_accepted / found.images if found.images else 0
-            self._expected.labels(model).set(1 if found.threshold is None else 1 - accepted)
+            self._expected.labels(model).set(1 - accepted)
             # Series start at zero, since `rate()` misses a series' first increment.
             self._uncertainty(model)
             self._novelty(model)

@@ -2,27 +2,35 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dropweights.release.manifest import Manifest
+from dropweights.release.manifest import Manifest, OperatingPoint
 
 _UNGROUPED = " That holds only if each image without a group is a different patient."
 
 
-def describe_certificate(manifest: Manifest) -> str:
-    """What was certified and on how many cases, or why nothing was."""
-    certificate, target = manifest.certificate, manifest.certificate.target
-    floor = manifest.segmenting and manifest.segmenting.dice_floor
-    wrong = f"wrong (Dice below {floor:g})" if floor else "wrong"
-    if certificate.threshold is None:
-        return f"Cannot certify, so every image is referred: {certificate.shortfall}."
-    claims = [f"at most {_percent(target.alpha)} of accepted cases are {wrong}"] + [
-        f"at most {_percent(cap)} of {name} cases are accepted under another label"
-        for name, cap in target.miss_caps.items()
-    ]
+def describe_certificate(manifest: Manifest) -> list[str]:
+    """Paragraphs on what was certified and on how many cases, or why nothing was."""
+    certificate, summary = manifest.certificate, manifest.summary()
+    if certificate.certified:
+        first = (
+            f"With {summary.claim(per_finding=bool(certificate.findings))}. "
+            f"Of {certificate.cases} independent cases from {certificate.calibration_set}, "
+            f"{certificate.accepted} were accepted, and {certificate.errors} of those were wrong."
+            + ("" if certificate.grouped else _UNGROUPED)
+        )
+    else:
+        first = f"Cannot certify, so every image is referred: {certificate.shortfall}."
+    screening = [_screening(*item) for item in certificate.operating_points.items()]
+    return [first, *summary.terms(), *screening]
+
+
+def _screening(name: str, point: OperatingPoint) -> str:
+    low, high = point.specificity_interval
+    ppv, npv = ("undefined" if it is None else f"{it:.1%}" for it in (point.ppv, point.npv))
     return (
-        f"With {_percent(1 - target.delta)} confidence, {', and '.join(claims)}. "
-        f"Of {certificate.cases} independent cases from {certificate.calibration_set}, "
-        f"{certificate.accepted} were accepted, and {certificate.errors} of those were wrong."
-        + ("" if certificate.grouped else _UNGROUPED)
+        f"An image is labelled {name} from a probability of {point.threshold:.4g}. On "
+        f"{point.positives} positive and {point.negatives} negative cases, sensitivity was "
+        f"{point.sensitivity:.1%} and specificity {point.specificity:.1%} (95% interval {low:.1%} "
+        f"to {high:.1%}). At a prevalence of {point.prevalence:.1%}, PPV is {ppv} and NPV {npv}."
     )
 
 
@@ -38,10 +46,7 @@ def model_card(manifest: Manifest) -> str:
     return templates.get_template("card.md.jinja").render(
         manifest=manifest,
         certificate=manifest.certificate,
-        claim=describe_certificate(manifest),
+        summary=manifest.summary(),
+        claims=describe_certificate(manifest),
         share=lambda part, whole: f"{part / whole:.1%} ({part} of {whole})" if whole else "none",
     )
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.4g}%"

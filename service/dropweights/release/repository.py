@@ -8,6 +8,7 @@ from pathlib import Path
 from dropweights.errors import ReleaseError, UnknownModelError
 from dropweights.release.manifest import NAME_PATTERN
 from dropweights.release.store import BOUND_GRAPH, MANIFEST, Release
+from dropweights.release.superseded import refuse_mixture
 
 
 def bundled_repository() -> Path:
@@ -48,7 +49,9 @@ def find_release(
         release = Release(folder)
         if version not in (None, release.manifest.version):
             raise UnknownModelError(f"{release} is not version {version}")
-        return release
+        place = _absolute(folder)
+        in_a_model = place.name == str(release.manifest.version)
+        return _named(release, place.parent.name) if in_a_model else release
     if not versions(folder):
         raise UnknownModelError(
             f"there is no model {str(model)!r}; give a release's folder "
@@ -59,23 +62,33 @@ def find_release(
 
 def open_version(model_folder: Path, version: int | None = None) -> Release:
     """One version, or the newest. A damaged one is an error, never a step back to an older."""
-    name, found = Path(os.path.abspath(model_folder)).name, versions(model_folder)  # noqa: PTH100
+    name, found = _absolute(model_folder).name, versions(model_folder)
     if version is None:
         version = found[-1]
     if version not in found:
         raise UnknownModelError(
             f"{name} has no version {version}; it has {', '.join(map(str, found))}"
         )
+    refuse_mixture(name, [model_folder / str(number) for number in found])
     release = Release(model_folder / str(version))
     manifest = release.manifest
     if manifest.version != version:
         raise ReleaseError(
             f"{release} holds version {manifest.version}; give the folder that number again"
         )
-    # As in Triton, the folder names the model: a renamed copy answers, and grows, as itself.
+    return _named(release, name)
+
+
+def _named(release: Release, name: str) -> Release:
+    """As in Triton, the folder names the model: a renamed copy answers, and grows, as itself."""
     if re.fullmatch(NAME_PATTERN, name):
-        release.manifest = manifest.model_copy(update={"name": name})
+        release.manifest = release.manifest.model_copy(update={"name": name})
     return release
+
+
+def _absolute(path: Path) -> Path:
+    """Links are not followed, since a link's own name is the one that its user chose."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 def _is_release(folder: Path) -> bool:

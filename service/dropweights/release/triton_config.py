@@ -24,6 +24,11 @@ _QUEUE_DELAY_MICROSECONDS = 1000
 _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 
 
+def model_configs(bound: bytes) -> dict[str, str]:
+    """Triton's files for a model, by their path from the model's folder."""
+    return {CONFIG: bound_config(bound)}
+
+
 def bound_config(bound: bytes) -> str:
     """Batching across callers, for every version of a model."""
     config = _config(bound, BOUND_GRAPH, batched=True)
@@ -43,7 +48,7 @@ def bound_config(bound: bytes) -> str:
 
 def publish_explicit(release: Release, repository: Path) -> Path:
     """Add the explicit-mask graph as `NAME-vVERSION-masks`, since masks belong to one version."""
-    manifest, graph = release.manifest, release.read(EXPLICIT_GRAPH)
+    manifest, graph = release.manifest, release.graph(EXPLICIT_GRAPH)
     folder = repository / f"{manifest.name}-v{manifest.version}-masks"
     if folder.exists():
         raise InputError(f"{folder} already exists; remove it to publish it again")

@@ -2,71 +2,64 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
-from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropweights.backends.protocol import Outputs
-from dropweights.errors import ImageTooLargeError, InputError
 from dropweights.imaging.preprocessing import Pixels
-from dropweights.limits import Limits
-from dropweights.prediction import MapName, Segmentation
+from dropweights.prediction import MapName
 from dropweights.release.manifest import Manifest
 from dropweights.tasks.tiling import Planes, blend
-from dropweights.uncertainty.measures import PER_CLASS, Measures, measure, softmax
+from dropweights.uncertainty.measures import PER_CLASS, Floats, Measures, measure, softmax
 
 _VALUES_AT_ONCE = 2**17
 """Of a tile's logits: few enough for the measures' temporaries to stay in a core's cache."""
 
 
+Watcher = Callable[[slice, NDArray[np.uint8], Measures], None]
+"""Is shown each band of finished rows: their mask and measures, flattened to pixels."""
+
+
 @dataclass(frozen=True)
 class Segmented:
-    """`means` are over the pixels and `features` over the tiles, each as a batch of one."""
+    """`means` are over the pixels, and `features` over the tiles. The rest are by class.
 
-    segmentation: Segmentation
-    areas: NDArray[np.int64]
+    `areas` counts the mask's pixels. `agreed` sums the class's probability over those pixels,
+    `mass` sums it over the whole image, and `peak` is its largest value.
+    """
+
+    mask: NDArray[np.uint8]
+    maps: dict[MapName, NDArray[np.float32]]
     means: Measures
     features: NDArray[np.float32]
+    areas: NDArray[np.int64]
+    agreed: Floats
+    mass: Floats
+    peak: Floats
 
+    def expected_dice(self, pooled: bool) -> float:
+        """Against a truth drawn from the probabilities: of all foreground, or of its worst class.
 
-def check_maps(manifest: Manifest, maps: Collection[str], samples: bool) -> None:
-    """Refuse what a model of this task cannot return."""
-    if manifest.segmenting and samples:
-        raise InputError(f"{manifest.name} segments, so it has maps instead of samples")
-    if maps and not manifest.segmenting:
-        raise InputError(
-            f"{manifest.name} classifies, so it has no maps; leave out maps or --output"
-        )
-    if maps and not set(maps) <= set(get_args(MapName)):
-        raise InputError(f"maps must be a list from: {', '.join(get_args(MapName))}")
-
-
-def check_answer_size(
-    manifest: Manifest, pixels: Pixels, maps: Collection[str], limits: Limits
-) -> None:
-    """Counts a byte per pixel of the mask, and two per value of a map, as they travel."""
-    planes = sum(len(manifest.classes) if name == "probability" else 1 for name in set(maps))
-    size = pixels[0].size * (1 + 2 * planes)
-    if size > limits.max_answer_bytes:
-        raise ImageTooLargeError(
-            f"the answer would take {size:,} bytes, above the limit of "
-            f"{limits.max_answer_bytes:,}; ask for fewer maps or raise the limit"
-        )
+        A class that the mask lacks scores 1 if it is truly absent and 0 otherwise. Its likeliest
+        pixel stands for the chance that it is there, since neighbouring pixels are not independent.
+        """
+        agreed, total = self.agreed[1:], (self.mass + self.areas)[1:]
+        if pooled:
+            return float((2 * agreed.sum() + 1) / (total.sum() + 1))
+        drawn = (2 * agreed + 1) / (total + 1)
+        return float(np.where(self.areas[1:] > 0, drawn, 1 - self.peak[1:]).min())
 
 
 def segment(
     run: Callable[[Pixels], Outputs],
     manifest: Manifest,
+    overlap: int,
     pixels: Pixels,
     maps: Collection[MapName],
-    watch: Callable[[slice, NDArray[np.uint8], Measures], None] | None = None,
+    watch: Watcher | None = None,
 ) -> Segmented:
-    """The passes of one tile are reduced before the next is run.
-
-    `watch` is shown each band of finished rows: their mask and measures, flattened to pixels.
-    """
-    assert manifest.segmenting
+    """The passes of one tile are reduced before the next is run."""
     classes, shape = len(manifest.classes), pixels.shape[1:]
     where = _plane_layout(classes)
     places = {name: where["probabilities" if name == "probability" else name] for name in maps}
@@ -82,9 +75,8 @@ def segment(
         name: np.empty((classes, *shape) if name == "probability" else shape, np.float32)
         for name in maps
     }
-    totals, areas, agreed = [], np.zeros(classes, np.int64), 0.0
-    size, overlap = manifest.preprocessing.size, manifest.segmenting.overlap
-    for rows, planes in blend(pixels, size, overlap, compute):
+    totals, areas, agreed, peak = [], np.zeros(classes, np.int64), *np.zeros((2, classes))
+    for rows, planes in blend(pixels, manifest.preprocessing.size, overlap, compute):
         probabilities = planes[where["probabilities"]]
         np.minimum(probabilities, 1, out=probabilities)  # Blending can round them past it.
         mask[rows] = labels = probabilities.argmax(axis=0)
@@ -95,14 +87,13 @@ def segment(
             watch(rows, mask[rows].ravel(), Measures(**{k: flat[at].T for k, at in where.items()}))
         totals.append(planes.sum(axis=(1, 2), dtype=np.float64))
         areas += np.bincount(labels.ravel(), minlength=classes)
-        agreed += probabilities.max(axis=0)[labels > 0].sum(dtype=np.float64)
+        agreed += np.bincount(labels.ravel(), probabilities.max(axis=0).ravel(), classes)
+        peak = np.maximum(peak, probabilities.max(axis=(1, 2)))
 
     total = np.sum(totals, axis=0)
-    foreground = total[where["probabilities"]][1:].sum() + areas[1:].sum()
-    # The Dice that the mask would have against a truth drawn from the probabilities.
-    score = 1 - float((2 * agreed + 1) / (foreground + 1))
-    means = Measures(**{name: total[place][None] / mask.size for name, place in where.items()})
-    return Segmented(Segmentation(mask, kept, score), areas, means, np.mean(features, axis=0)[None])
+    means = Measures(**{name: total[place] / mask.size for name, place in where.items()})
+    mass = total[where["probabilities"]]
+    return Segmented(mask, kept, means, np.mean(features, axis=0), areas, agreed, mass, peak)
 
 
 def _plane_layout(classes: int) -> dict[str, slice | int]:

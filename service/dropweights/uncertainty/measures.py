@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[Any]
 """float64, except for the maps of a segmentation, which are float32."""
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.int64]
 
 MeasureName = Literal[
     "entropy",

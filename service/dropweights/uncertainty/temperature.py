@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 
 from dropweights.uncertainty.measures import softmax
 
@@ -18,6 +17,7 @@ def fit_temperature(
 
     `logits` is [cases, members, passes, classes] and `truth` [cases].
     """
+    from scipy.optimize import minimize_scalar  # Serving need not load SciPy.
 
     def loss(log_temperature: float) -> float:
         mean = softmax(logits, np.exp(log_temperature)).mean(axis=(1, 2))

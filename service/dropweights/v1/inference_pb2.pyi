@@ -163,6 +163,11 @@ class PredictResponse(_message.Message):
     CERTIFICATE_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
     SEGMENTATION_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    FAILED_RULE_FIELD_NUMBER: _builtins.int
+    PREDICTION_SET_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model that answered."""
     version: _builtins.int
@@ -170,13 +175,21 @@ class PredictResponse(_message.Message):
     request_id: _builtins.str
     """The request's id."""
     task: _builtins.str
-    """What the model does: "classification" or "segmentation"."""
+    """What the model does: "classification", "multi-label" or "segmentation"."""
     label: _builtins.str
-    """The chosen class: the most probable, unless the release has decision costs."""
+    """The chosen class: the most probable, unless the release has decision costs or screens for a
+    class. A multi-label model joins the findings that are present with "|", or says "No Finding".
+    """
     decision: Global___Decision.ValueType
     """Whether the certificate covers this answer. Treat anything but DECISION_ACCEPT as a referral."""
     novelty: _builtins.float
     """The distance from the training images. Above 1, the image is unfamiliar."""
+    release: _builtins.str
+    """The SHA-256 of the release's checksum list, which tells any two releases apart."""
+    score: _builtins.float
+    """What the release's threshold applies to. For a multi-label model, the largest of its findings'."""
+    failed_rule: _builtins.str
+    """The eligibility rule that the scan failed, such as "body_part". Empty if it failed none."""
     @_builtins.property
     def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassScore]:
         """Every class, in the release's order."""
@@ -187,8 +200,8 @@ class PredictResponse(_message.Message):
 
     @_builtins.property
     def reasons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Why it is referred: "uncertain", "unfamiliar_image", "wrong_modality", "not_certified" or
-        "non_finite". More may be added.
+        """Why it is referred: "uncertain", "unfamiliar_image", "wrong_modality", "ineligible",
+        "not_certified" or "non_finite". More may be added.
         """
 
     @_builtins.property
@@ -203,6 +216,16 @@ class PredictResponse(_message.Message):
     def segmentation(self) -> Global___Segmentation:
         """A segmentation's mask and maps. The classes and uncertainty above are then means over the
         pixels, and the label is the foreground class that covers most.
+        """
+
+    @_builtins.property
+    def prediction_set(self) -> Global___PredictionSet:
+        """The classes that cannot be ruled out. Unset if the release has no prediction sets."""
+
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
+        """A multi-label model's findings, in the release's order. The answer as a whole is accepted only
+        if each of them is, and its uncertainty is the largest of theirs.
         """
 
     def __init__(
@@ -221,14 +244,89 @@ class PredictResponse(_message.Message):
         certificate: Global___Certificate | None = ...,
         samples: Global___Samples | None = ...,
         segmentation: Global___Segmentation | None = ...,
+        release: _builtins.str = ...,
+        score: _builtins.float = ...,
+        failed_rule: _builtins.str = ...,
+        prediction_set: Global___PredictionSet | None = ...,
+        findings: _abc.Iterable[Global___Finding] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "samples", b"samples", "segmentation", b"segmentation", "uncertainty", b"uncertainty"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "prediction_set", b"prediction_set", "samples", b"samples", "segmentation", b"segmentation", "uncertainty", b"uncertainty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "classes", b"classes", "decision", b"decision", "label", b"label", "model", b"model", "novelty", b"novelty", "reasons", b"reasons", "request_id", b"request_id", "samples", b"samples", "segmentation", b"segmentation", "task", b"task", "uncertainty", b"uncertainty", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "classes", b"classes", "decision", b"decision", "failed_rule", b"failed_rule", "findings", b"findings", "label", b"label", "model", b"model", "novelty", b"novelty", "prediction_set", b"prediction_set", "reasons", b"reasons", "release", b"release", "request_id", b"request_id", "samples", b"samples", "score", b"score", "segmentation", b"segmentation", "task", b"task", "uncertainty", b"uncertainty", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PredictResponse: _TypeAlias = PredictResponse  # noqa: Y015
+
+@_typing.final
+class PredictionSet(_message.Message):
+    """A set that holds the true class for the certificate's set_level of each class's cases."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLASSES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Class names, in the release's order. It may be empty."""
+
+    def __init__(
+        self,
+        *,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PredictionSet: _TypeAlias = PredictionSet  # noqa: Y015
+
+@_typing.final
+class Finding(_message.Message):
+    """One finding of a multi-label answer, which is decided on its own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
+    PRESENT_FIELD_NUMBER: _builtins.int
+    UNCERTAINTY_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The finding."""
+    probability: _builtins.float
+    """The mean probability that it is present."""
+    present: _builtins.bool
+    """Whether the model reports it."""
+    decision: Global___Decision.ValueType
+    """Whether the certificate covers this finding's answer."""
+    @_builtins.property
+    def uncertainty(self) -> Global___Uncertainty:
+        """How unsure the ensemble is of it."""
+
+    @_builtins.property
+    def reasons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why it is referred, as for a whole answer."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        probability: _builtins.float = ...,
+        present: _builtins.bool = ...,
+        uncertainty: Global___Uncertainty | None = ...,
+        decision: Global___Decision.ValueType = ...,
+        reasons: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["uncertainty", b"uncertainty"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "name", b"name", "present", b"present", "probability", b"probability", "reasons", b"reasons", "uncertainty", b"uncertainty"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Finding: _TypeAlias = Finding  # noqa: Y015
 
 @_typing.final
 class Segmentation(_message.Message):
@@ -378,6 +476,66 @@ class Certificate(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class MissCapsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class SensitivityEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class PrevalenceEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CERTIFIED_FIELD_NUMBER: _builtins.int
     ALPHA_FIELD_NUMBER: _builtins.int
     DELTA_FIELD_NUMBER: _builtins.int
@@ -385,6 +543,13 @@ class Certificate(_message.Message):
     CALIBRATION_SET_FIELD_NUMBER: _builtins.int
     DEMONSTRATION_FIELD_NUMBER: _builtins.int
     DICE_FLOOR_FIELD_NUMBER: _builtins.int
+    MISS_CAPS_FIELD_NUMBER: _builtins.int
+    WAIVED_FIELD_NUMBER: _builtins.int
+    SENSITIVITY_FIELD_NUMBER: _builtins.int
+    PREVALENCE_FIELD_NUMBER: _builtins.int
+    SET_LEVEL_FIELD_NUMBER: _builtins.int
+    UNCERTIFIED_FINDINGS_FIELD_NUMBER: _builtins.int
+    SUPERSEDED_FIELD_NUMBER: _builtins.int
     certified: _builtins.bool
     """Whether that was shown. If not, every image is referred."""
     alpha: _builtins.float
@@ -399,6 +564,30 @@ class Certificate(_message.Message):
     """Whether the release is only a demonstration, which says nothing about any site's patients."""
     dice_floor: _builtins.float
     """For segmentation, the Dice below which a mask counts as wrong."""
+    set_level: _builtins.float
+    """The share of each class's cases whose prediction set holds it, or 0 if there are no sets."""
+    superseded: _builtins.bool
+    """Whether the release's weights were once bundled with this software, and have been replaced."""
+    @_builtins.property
+    def miss_caps(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By class, the largest share of its cases that are accepted and missed."""
+
+    @_builtins.property
+    def waived(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The classes that have no miss cap."""
+
+    @_builtins.property
+    def sensitivity(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By screened class, the least share of its cases that get its label, accepted or referred."""
+
+    @_builtins.property
+    def prevalence(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By class, the share of the population that the error rate assumes, where one was stated."""
+
+    @_builtins.property
+    def uncertified_findings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The findings of a multi-label model that are always referred."""
+
     def __init__(
         self,
         *,
@@ -409,10 +598,17 @@ class Certificate(_message.Message):
         calibration_set: _builtins.str = ...,
         demonstration: _builtins.bool = ...,
         dice_floor: _builtins.float = ...,
+        miss_caps: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        waived: _abc.Iterable[_builtins.str] | None = ...,
+        sensitivity: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        prevalence: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        set_level: _builtins.float = ...,
+        uncertified_findings: _abc.Iterable[_builtins.str] | None = ...,
+        superseded: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alpha", b"alpha", "calibration_set", b"calibration_set", "cases", b"cases", "certified", b"certified", "delta", b"delta", "demonstration", b"demonstration", "dice_floor", b"dice_floor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alpha", b"alpha", "calibration_set", b"calibration_set", "cases", b"cases", "certified", b"certified", "delta", b"delta", "demonstration", b"demonstration", "dice_floor", b"dice_floor", "miss_caps", b"miss_caps", "prevalence", b"prevalence", "sensitivity", b"sensitivity", "set_level", b"set_level", "superseded", b"superseded", "uncertified_findings", b"uncertified_findings", "waived", b"waived"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -605,7 +801,7 @@ class Model(_message.Message):
     version: _builtins.int
     """The version that answers by default."""
     task: _builtins.str
-    """What it does: "classification" or "segmentation"."""
+    """What it does: "classification", "multi-label" or "segmentation"."""
     members: _builtins.int
     """The number of members, M."""
     passes: _builtins.int

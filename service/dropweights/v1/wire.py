@@ -3,21 +3,24 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import fields
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropweights import errors
+from dropweights.certificate import CertificateSummary
 from dropweights.errors import DropweightsError, ImageError, InputError
-from dropweights.prediction import MEASURES, Guarantee, MapName, Prediction, Uncertainty
+from dropweights.prediction import MEASURES, Decision, Finding, MapName, Prediction, Uncertainty
 from dropweights.v1 import inference_pb2 as pb
 from dropweights.v1 import mask_encoding
 
 ERROR_DOMAIN = "dropweights"
 MAX_REQUEST_ID = 256
 
-_GUARANTEE = [field.name for field in fields(Guarantee)]
+_CERTIFICATE = [field.name for field in fields(CertificateSummary)]
+_DECISIONS = {"accept": pb.DECISION_ACCEPT, "refer": pb.DECISION_REFER}
 _DTYPES = {np.dtype(code).name: np.dtype(code).newbyteorder("<") for code in "?BHIQbhiqefd"}
 _ERRORS = {
     kind.reason: kind
@@ -48,9 +51,12 @@ def to_response(prediction: Prediction, request_id: str) -> pb.PredictResponse:
         version=prediction.version,
         request_id=request_id,
         task=prediction.task,
+        release=prediction.release,
+        score=prediction.score,
+        failed_rule=prediction.failed_rule or "",
         label=prediction.label,
         uncertainty=pb.Uncertainty(**_values(prediction.uncertainty, MEASURES)),
-        decision=pb.DECISION_ACCEPT if prediction.decision == "accept" else pb.DECISION_REFER,
+        decision=_DECISIONS[prediction.decision],
         reasons=prediction.reasons,
         novelty=prediction.novelty,
         certificate=to_certificate(prediction.certificate),
@@ -61,6 +67,18 @@ def to_response(prediction: Prediction, request_id: str) -> pb.PredictResponse:
             probability=probability,
             standard_deviation=prediction.standard_deviation[name],
             standard_error=prediction.standard_error[name],
+        )
+    if prediction.prediction_set is not None:
+        response.prediction_set.SetInParent()
+        response.prediction_set.classes.extend(prediction.prediction_set)
+    for name, finding in (prediction.findings or {}).items():
+        response.findings.add(
+            name=name,
+            probability=finding.probability,
+            present=finding.present,
+            uncertainty=pb.Uncertainty(**_values(finding.uncertainty, MEASURES)),
+            decision=_DECISIONS[finding.decision],
+            reasons=finding.reasons,
         )
     if prediction.samples:
         samples = np.array(prediction.samples)
@@ -78,28 +96,60 @@ def from_response(response: pb.PredictResponse) -> Prediction:
         shape = (response.samples.members, response.samples.passes, len(classes))
         samples = np.reshape(response.samples.probabilities, shape).tolist()
     segmented = response.HasField("segmentation")
-    reasons: list[Any] = list(response.reasons)
+    has_set = response.HasField("prediction_set")
+    findings = {
+        it.name: Finding(it.probability, it.present, _uncertainty(it), _decision(it), _reasons(it))
+        for it in response.findings
+    }
     return Prediction(
         model=response.model,
         version=response.version,
         label=response.label,
         probabilities={item.name: item.probability for item in classes},
-        uncertainty=Uncertainty(**_values(response.uncertainty, MEASURES)),
-        decision="accept" if response.decision == pb.DECISION_ACCEPT else "refer",
-        reasons=reasons,
+        uncertainty=_uncertainty(response),
+        decision=_decision(response),
+        reasons=_reasons(response),
         novelty=response.novelty,
         standard_deviation={item.name: item.standard_deviation for item in classes},
         standard_error={item.name: item.standard_error for item in classes},
-        certificate=Guarantee(**_values(response.certificate, _GUARANTEE)),
+        certificate=_from_certificate(response.certificate.SerializeToString(deterministic=True)),
         task=response.task,
+        release=response.release,
+        score=response.score,
+        failed_rule=response.failed_rule or None,
+        prediction_set=list(response.prediction_set.classes) if has_set else None,
+        findings=findings or None,
         request_id=response.request_id,
         samples=samples,
         segmentation=mask_encoding.from_message(response.segmentation) if segmented else None,
     )
 
 
-def to_certificate(guarantee: Guarantee) -> pb.Certificate:
-    return pb.Certificate(**_values(guarantee, _GUARANTEE))
+@lru_cache(maxsize=64)  # Every answer of a release has the same one.
+def to_certificate(summary: CertificateSummary) -> pb.Certificate:
+    return pb.Certificate(**_values(summary, _CERTIFICATE))
+
+
+@lru_cache(maxsize=64)
+def _from_certificate(content: bytes) -> CertificateSummary:
+    values = _values(pb.Certificate.FromString(content), _CERTIFICATE)
+    values |= {
+        key: dict(sorted(values[key].items())) for key in ("miss_caps", "sensitivity", "prevalence")
+    }
+    values |= {key: list(values[key]) for key in ("waived", "uncertified_findings")}
+    return CertificateSummary(**values)
+
+
+def _uncertainty(message: pb.PredictResponse | pb.Finding) -> Uncertainty:
+    return Uncertainty(**_values(message.uncertainty, MEASURES))
+
+
+def _decision(message: pb.PredictResponse | pb.Finding) -> Decision:
+    return "accept" if message.decision == pb.DECISION_ACCEPT else "refer"
+
+
+def _reasons(message: pb.PredictResponse | pb.Finding) -> list[Any]:
+    return list(message.reasons)
 
 
 def to_raw_pixels(array: NDArray[Any]) -> pb.RawPixels:

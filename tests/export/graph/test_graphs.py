@@ -97,7 +97,7 @@ def test_verification_catches_other_masks_and_passes_that_are_all_alike(traced):
 
 def test_onnxs_reference_implementation_agrees_with_the_release(predictor):
     pixels, logits = predictor.release.canary()
-    model = onnx.load_from_string(predictor.release.read("model.onnx"))
+    model = onnx.load(predictor.release.folder / "model.onnx")
     found = ReferenceEvaluator(model).run(
         ["logits"], {"pixels": pixels, **predictor.release.masks()}
     )

@@ -9,7 +9,7 @@ from torch import nn
 
 from dropweights.backends.embedded import open_session
 from dropweights.imaging.preprocessing import Preprocessing
-from dropweights.release.agreement import disagreement
+from dropweights.release.canary import disagreement
 from dropweights.release.masks import draw_masks
 from dropweights_export.graph import torch_export
 from dropweights_export.graph.verification import reference_logits

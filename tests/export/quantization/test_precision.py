@@ -12,8 +12,8 @@ from dropweights.calibration.recalibration import recalibrate
 from dropweights.datasets.examples import read_examples
 from dropweights.errors import InputError, ReleaseError
 from dropweights.inputs import prepare, stack
-from dropweights.release.agreement import disagreement
 from dropweights.release.binding import bind
+from dropweights.release.canary import disagreement
 from dropweights.release.store import BOUND_GRAPH, EXPLICIT_GRAPH, NOVELTY
 from dropweights_export import run_export
 from dropweights_export.graph.verification import TOLERANCES, verify_precision
@@ -63,7 +63,9 @@ def test_a_release_answers_like_fp32_but_is_its_own(releases, precision, predict
     assert found.logits.dtype == found.features.dtype == np.float32
     assert 0 < disagreement(found.logits, exact.logits) < 0.1
 
-    graphs = [onnx.load_from_string(it.release.read(EXPLICIT_GRAPH)) for it in (lowered, predictor)]
+    graphs = [
+        onnx.load_from_string(it.release.graph(EXPLICIT_GRAPH)) for it in (lowered, predictor)
+    ]
     assert graphs[0].graph.input == graphs[1].graph.input
     assert {node.domain for node in graphs[0].graph.node} == {""}
 
@@ -86,7 +88,7 @@ def test_scales_come_from_training_images_only(releases, scaled_on, shapes, run_
 
 
 def test_int8_weights_cannot_saturate_a_cpu_without_vnni(releases):
-    graph = onnx.load_from_string(releases["int8"].read(BOUND_GRAPH)).graph
+    graph = onnx.load_from_string(releases["int8"].graph(BOUND_GRAPH)).graph
     weights = [t for t in graph.initializer if t.data_type == TensorProto.INT8 and len(t.dims) == 4]
     largest = max(np.abs(numpy_helper.to_array(t).astype(int)).max() for t in weights)
     assert 2 * 255 * largest < 2**15
@@ -96,7 +98,7 @@ def test_int8_in_floating_point_is_within_the_tolerance(releases, pixels):
     """That is how a runtime without integer kernels computes it."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    bound = releases["int8"].read(BOUND_GRAPH)
+    bound = releases["int8"].graph(BOUND_GRAPH)
     simulated = onnxruntime.InferenceSession(bound, options).run(["logits"], {"pixels": pixels})[0]
     integer = EmbeddedBackend(bound).run(pixels).logits
     assert max(map(disagreement, simulated, integer)) < TOLERANCES["int8"]

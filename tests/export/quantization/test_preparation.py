@@ -8,7 +8,7 @@ from torchvision.models.resnet import BasicBlock
 
 from dropweights.backends.embedded import open_session
 from dropweights.imaging.preprocessing import Preprocessing
-from dropweights.release.agreement import disagreement
+from dropweights.release.canary import disagreement
 from dropweights.release.masks import draw_masks
 from dropweights_export.graph.torch_export import explicit_graph
 from dropweights_export.nn.layers import DropWeights

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from dropweights.cli.messages import printable
+from dropweights.errors import printable
 from dropweights.evaluation.intervals import Estimate
 from dropweights.evaluation.report.verdict import (
     MASK_SCORES,

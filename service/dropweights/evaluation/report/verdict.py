@@ -17,6 +17,7 @@ REASONS: dict[Reason, str] = {
     "uncertain": "Too uncertain",
     "unfamiliar_image": "Unlike the training images",
     "wrong_modality": "Wrong modality",
+    "ineligible": "Not an eligible scan",
     "not_certified": "Release not certified",
     "non_finite": "No valid score",
 }

@@ -6,7 +6,6 @@ from typing import Any
 
 import grpc
 
-from dropweights.assessment import guarantee
 from dropweights.engine.admission import Ticket
 from dropweights.engine.core import Pipeline
 from dropweights.engine.jobs import Call, Job
@@ -101,12 +100,12 @@ class InferenceServicer:
                 name=served.name,
                 version=served.number,
                 versions=self._models.versions(served.name),
-                task=manifest.task,
+                task=manifest.task.kind,
                 classes=manifest.classes,
                 members=manifest.members,
                 passes=manifest.passes,
                 modalities=manifest.modalities,
-                certificate=wire.to_certificate(guarantee(manifest)),
+                certificate=wire.to_certificate(manifest.summary()),
             )
         return listing
 

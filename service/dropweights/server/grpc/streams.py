@@ -96,7 +96,7 @@ class ServedStream:
             raise
         if not isinstance(work, Job):
             ticket.resize(0)
-        elif not work.served.loaded or work.served.release.manifest.segmenting:
+        elif not work.served.loaded or work.served.release.manifest.preprocessing.tiled:
             weight = self._window / _SEGMENTATIONS_AHEAD
         self._ahead += weight
         self._items.put_nowait(_Item(request_id, ticket, work, weight))

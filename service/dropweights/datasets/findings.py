@@ -1,0 +1,108 @@
+"""Multi-label truth: findings joined by `|`, a row per finding, or a column per finding."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dropweights.datasets.names import fold, one_spelling
+from dropweights.datasets.table import Table
+from dropweights.errors import InputError
+from dropweights.prediction import NO_FINDING
+
+_CELLS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "yes", "y", "true"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "no", "n", "false"), False),
+    **dict.fromkeys(("", "-1", "-1.0", "-1,0", "u", "uncertain", "?", "na", "n/a", "nan"), None),
+}
+_NONE = ("no finding", "no findings", "no_finding")
+_NOT_FINDINGS = ("path", "split", "site", "sex", "gender", "age", "fold", "view", "frame")
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What is known of one image. If `absent` is None, so is every finding that is not present."""
+
+    present: frozenset[str] = frozenset()
+    absent: frozenset[str] | None = frozenset()
+
+    def row(self, folded_names: Sequence[str]) -> list[int]:
+        """1 for present, 0 for absent and −1 for not known."""
+        present = set(map(fold, self.present))
+        absent = folded_names if self.absent is None else set(map(fold, self.absent))
+        return [1 if name in present else 0 if name in absent else -1 for name in folded_names]
+
+
+def read_findings(
+    file: Path, table: Table, images: Mapping[int, str], other_columns: Collection[str]
+) -> dict[int, tuple[str, Findings]]:
+    """For each line, its image's rarest finding and all of its findings.
+
+    `images` tells which lines are of one image. `other_columns` are known not to be findings.
+    """
+    if "label" in table.headings:
+        by_line = _from_labels(file, table, images)
+    else:
+        by_line = _from_columns(file, table, other_columns)
+    counts = Counter(name for findings in by_line.values() for name in findings.present)
+    return {
+        line: (min(it.present, key=lambda name: (counts[name], name), default=NO_FINDING), it)
+        for line, it in by_line.items()
+    }
+
+
+def _from_labels(file: Path, table: Table, images: Mapping[int, str]) -> dict[int, Findings]:
+    pairs = []
+    for line, row in table.rows.items():
+        if not (names := [name for name in row["label"].split("|") if name.strip()]):
+            raise InputError(
+                f"{file} line {line} has no label; write {NO_FINDING!r} if the image has none, "
+                "or remove the row"
+            )
+        pairs += [(line, NO_FINDING if fold(name) in _NONE else name) for name in names]
+    named = defaultdict[str, set[str]](set)
+    for (line, _), name in zip(pairs, one_spelling(name for _, name in pairs), strict=True):
+        (found := named[images[line]]).add(name)
+        if NO_FINDING in found and len(found) > 1:
+            raise InputError(
+                f"{file} line {line}: the image has both {NO_FINDING!r} and a finding; "
+                "keep the right one"
+            )
+    return {
+        line: Findings(frozenset(named[image] - {NO_FINDING}), None)
+        for line, image in images.items()
+    }
+
+
+def _from_columns(file: Path, table: Table, other_columns: Collection[str]) -> dict[int, Findings]:
+    """A column is a finding if its cells are answers. `No Finding` rules out the blank ones."""
+    columns: dict[str, list[bool | None]] = {}
+    for name in table.headings.keys() - {*other_columns, *_NOT_FINDINGS}:
+        cells = {line: fold(row[name]) for line, row in table.rows.items()}
+        odd = [line for line, cell in cells.items() if cell not in _CELLS]
+        if not odd:
+            columns[name] = [_CELLS[cell] for cell in cells.values()]
+        elif len(odd) <= max(1, len(cells) // 20) and {True, False} <= set(
+            map(_CELLS.get, cells.values())
+        ):
+            raise InputError(
+                f"{file} line {odd[0]}: {table.headings[name]!r} looks like a finding, but this "
+                "cell is not 1, 0, -1 or blank; correct it, or remove the column"
+            )
+    clear = [columns.pop(name) for name in _NONE if name in columns]
+    if not any(True in cells for cells in columns.values()):
+        raise InputError(
+            f"{file} has no findings; give it a column 'label' that joins them with |, "
+            "or a column of 1 and 0 for each"
+        )
+    by_line = {}
+    for index, (line, row) in enumerate(table.rows.items()):
+        answers = {name: cells[index] for name, cells in columns.items()}
+        if any(cells[index] for cells in clear):
+            answers = {name: it if row[name] else False for name, it in answers.items()}
+        present, absent = (
+            frozenset(table.headings[name] for name, it in answers.items() if it is wanted)
+            for wanted in (True, False)
+        )
+        by_line[line] = Findings(present, absent)
+    return by_line
