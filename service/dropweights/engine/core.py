@@ -14,6 +14,7 @@ from dropweights.cores import available_cores
 from dropweights.engine.admission import Admission, Ticket
 from dropweights.engine.batching import Batcher
 from dropweights.engine.decoders import Decoders, looks_small
+from dropweights.engine.faults import for_caller
 from dropweights.engine.inference import answer
 from dropweights.engine.jobs import Call, Job, Outcome
 from dropweights.engine.registry import Models
@@ -22,7 +23,6 @@ from dropweights.errors import DeadlineError, DropweightsError, InputError, Over
 from dropweights.monitoring.audit import Audit
 from dropweights.monitoring.prometheus import UNKNOWN_MODEL, Metrics
 from dropweights.monitoring.tracing import Tracing
-from dropweights.server.grpc.status import for_caller
 from dropweights.server.settings import Settings
 from dropweights.v1 import inference_pb2 as pb
 from dropweights.v1 import wire

@@ -7,13 +7,13 @@ from functools import partial
 from time import monotonic
 
 from dropweights.engine.batching import Batcher
+from dropweights.engine.faults import for_caller
 from dropweights.engine.jobs import Finish, Job
 from dropweights.errors import ImageError, ImageTooLargeError
 from dropweights.imaging.formats import HEAD, recognise
 from dropweights.inputs import prepare
 from dropweights.limits import Limits
 from dropweights.monitoring.prometheus import Metrics
-from dropweights.server.grpc.status import for_caller
 from dropweights.v1 import wire
 
 SMALL_BYTES, SMALL_PIXELS = 2**16, 2**18

@@ -5,13 +5,13 @@ from time import monotonic
 from typing import cast
 
 from dropweights.backends.protocol import Outputs
+from dropweights.engine.faults import for_caller
 from dropweights.engine.jobs import Job
 from dropweights.errors import DeadlineError, DropweightsError
 from dropweights.imaging.preprocessing import Pixels
 from dropweights.monitoring.audit import Audit
 from dropweights.monitoring.prometheus import Metrics
 from dropweights.prediction import MapName
-from dropweights.server.grpc.status import for_caller
 from dropweights.v1 import inference_pb2 as pb
 from dropweights.v1 import wire
 

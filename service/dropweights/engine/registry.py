@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from dropweights.engine.versions import ServedVersion, TritonVersion
+from dropweights.engine.faults import for_caller
+from dropweights.engine.triton_version import TritonVersion
+from dropweights.engine.versions import ServedVersion
 from dropweights.errors import DropweightsError, ReleaseError, UnknownModelError
 from dropweights.release.repository import bundled_repository, model_folders, versions
-from dropweights.server.grpc.status import for_caller
 from dropweights.server.settings import Settings
 
 

@@ -7,13 +7,13 @@ import grpc
 from grpc_health.v1 import health, health_pb2
 
 from dropweights.engine.registry import Models
-from dropweights.engine.versions import POLL_SECONDS
 from dropweights.monitoring.prometheus import Metrics
 from dropweights.server.grpc.servicer import SERVICE_NAME
 
 LIVENESS = "liveness"
 """Says SERVING whether or not the models can answer, and while the server drains."""
 
+_POLL_SECONDS = 0.125
 _STATUS = health_pb2.HealthCheckResponse
 
 
@@ -30,7 +30,7 @@ class Health:
 
     async def follow(self) -> None:
         while True:
-            await asyncio.sleep(POLL_SECONDS / 2)
+            await asyncio.sleep(_POLL_SECONDS)
             await self._update()
 
     async def drain(self) -> None:

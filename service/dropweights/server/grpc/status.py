@@ -1,7 +1,5 @@
-"""From any exception to what a caller may see of it."""
+"""Our errors as gRPC statuses."""
 
-import logging
-import traceback
 from functools import lru_cache
 from typing import Any, NoReturn, TypeVar
 
@@ -16,18 +14,6 @@ from dropweights.v1 import wire
 
 Context = Any
 Parsed = TypeVar("Parsed", bound=Message)
-
-_log = logging.getLogger(__name__)
-
-
-def for_caller(error: Exception) -> DropweightsError:
-    """A fresh error, without a traceback that would keep the image alive."""
-    if isinstance(error, DropweightsError):
-        return type(error)(str(error))
-    # A library's message may quote the file, so only the kind and the place are logged.
-    place = "".join(traceback.format_tb(error.__traceback__))
-    _log.error("unexpected %s", type(error).__name__, extra={"place": place})
-    return DropweightsError("the server failed unexpectedly; its log says where")
 
 
 def code(error: DropweightsError) -> int:
