@@ -36,9 +36,9 @@ def ours(
 ) -> Contender:
     """The graph that export writes, in the backend that serves it, with all of its outputs."""
     from dropweights.backends.embedded import EmbeddedBackend
+    from dropweights.quantization.precision import to_fp16, to_int8
     from dropweights.release.binding import bind
     from dropweights_export.graph.torch_export import explicit_graph
-    from dropweights_export.quantization.precision import to_fp16, to_int8
 
     explicit = explicit_graph(subject.ensemble, subject.preprocessing).SerializeToString()
     masks = {name: mask.numpy() for name, mask in subject.masks.items()}
@@ -57,7 +57,7 @@ def check_passes(name: str, logits: Tensor, subject: Subject) -> None:
 
 
 def check_agreement(found: Tensor, expected: Tensor, precision: Precision = "fp32") -> None:
-    from dropweights_export.graph.verification import TOLERANCES
+    from dropweights.quantization.verification import TOLERANCES
 
     apart = disagreement(found.numpy(), expected.numpy())
     assert apart <= TOLERANCES[precision], f"expert PyTorch and ours are {apart:.2g} apart"

@@ -1,42 +1,31 @@
 """From an ensemble to a calibrated release: one path for training runs and users' own networks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
-from dropweights.backends.embedded import EmbeddedBackend
-from dropweights.calibration.build import Images, Role, build_release
+from dropweights.calibration.build import Images, Role
 from dropweights.calibration.collection import file_hash
+from dropweights.calibration.new_model import describe, release_graphs
 from dropweights.datasets.examples import Example, read_examples
-from dropweights.errors import InputError, ReleaseError
-from dropweights.imaging.preprocessing import Pixels, Preprocessing
-from dropweights.inputs import prepare
+from dropweights.errors import InputError
+from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.release.binding import Graphs, bind
 from dropweights.release.manifest import Certificate, Manifest, Precision
 from dropweights.release.masks import draw_masks
 from dropweights.release.store import Release
 from dropweights.release.writer import check_may_follow
-from dropweights.tasks.registry import check_target
-from dropweights.tasks.tiling import as_tile
-from dropweights.validation import validating
 from dropweights_export.graph.torch_export import explicit_graph
-from dropweights_export.graph.verification import TOLERANCE, TOLERANCES, verify, verify_precision
+from dropweights_export.graph.verification import verify
 from dropweights_export.nn.layers import describe_masks
-from dropweights_export.quantization.precision import to_fp16, to_int8
 from dropweights_export.recipes.schema import Recipe
 from dropweights_export.training.partition import is_held_out
 from dropweights_export.training.run import Run, best_ensemble, read_run
-
-VERIFIED_IMAGES = 5
-SCALING_IMAGES = 256
-"""The training images that set the scales of int8."""
-BATCH = 8
 
 
 def export(
@@ -73,11 +62,7 @@ def release_ensemble(
     """Trace, verify and build. `ensemble` maps pixels to its `members`' logits."""
     check_may_follow(repository, draft)
     graphs = _bound(ensemble, draft.preprocessing, draft.passes, draft.mask_seed)
-    tried = _spread(images.of("validation"), VERIFIED_IMAGES)
-    verify(ensemble, graphs, next(_batches(tried, draft)))
-    if draft.precision != "fp32":
-        graphs = _lower(graphs, draft, images)
-    return build_release(draft, graphs, images, repository)
+    return release_graphs(draft, graphs, images, repository, partial(verify, ensemble))
 
 
 def draft_manifest(
@@ -107,16 +92,10 @@ def draft_manifest(
 def describe_ensemble(ensemble: nn.Module, precision: Precision, **fields: Any) -> Manifest:
     """A manifest with these `fields`, and those that follow from the ensemble and precision."""
     derived = {
-        "version": 1,
         "members": len(list(ensemble.get_submodule("members").children())),
         "masked_layers": describe_masks(ensemble),
-        "precision": precision,
-        "tolerance": TOLERANCES.get(precision, TOLERANCE),
     }
-    with validating("the release"):
-        draft = Manifest.model_validate(derived | fields)
-    check_target(draft.task.kind, draft.certificate.target, draft.classes)
-    return draft
+    return describe(precision, **derived | fields)
 
 
 def build_graphs(ensemble: nn.Module, recipe: Recipe) -> Graphs:
@@ -127,46 +106,6 @@ def build_graphs(ensemble: nn.Module, recipe: Recipe) -> Graphs:
 def _bound(ensemble: nn.Module, preprocessing: Preprocessing, passes: int, seed: int) -> Graphs:
     masks = draw_masks(describe_masks(ensemble), passes, seed)
     return bind(explicit_graph(ensemble, preprocessing).SerializeToString(), masks)
-
-
-def _lower(graphs: Graphs, draft: Manifest, images: Images) -> Graphs:
-    """The same graphs in a lower precision. No calibration or held-out image has a say in them."""
-    exact = EmbeddedBackend(graphs.bound)
-
-    @lru_cache(maxsize=1)
-    def refusal(explicit: bytes) -> str | None:
-        lowered = EmbeddedBackend(bind(explicit, graphs.masks).bound)
-        validation = _batches(images.of("validation"), draft)
-        try:
-            verify_precision(draft.precision, lowered, exact, validation)
-        except ReleaseError as error:
-            return str(error)
-        return None
-
-    if draft.precision == "fp16":
-        explicit = to_fp16(graphs.explicit)
-    else:
-        chosen = _spread(images.of("train") or images.of("validation"), SCALING_IMAGES)
-        scaling = _batches(chosen, draft)
-        explicit = to_int8(
-            graphs.explicit, graphs.masks, scaling, acceptable=lambda it: not refusal(it)
-        )
-    if cause := refusal(explicit):
-        raise ReleaseError(cause)
-    return bind(explicit, graphs.masks)
-
-
-def _spread(examples: Sequence[Example], count: int) -> list[Example]:
-    """At most `count`, from end to end, since data sets often come sorted by class."""
-    rows = np.linspace(0, len(examples) - 1, min(count, len(examples)), dtype=int)
-    return [examples[row] for row in rows]
-
-
-def _batches(examples: Sequence[Example], draft: Manifest) -> Iterator[Pixels]:
-    rule = draft.preprocessing
-    for start in range(0, len(examples), BATCH):
-        inputs = [prepare(it.path, rule) for it in examples[start : start + BATCH]]
-        yield np.array([as_tile(item.pixels, rule.size) for item in inputs])
 
 
 def _find_again(run: Run, examples: Sequence[Example], data: Path) -> dict[Role, list[Example]]:

@@ -3,40 +3,24 @@
 import logging
 import warnings
 
+import numpy as np
 import onnx
 import torch
 from torch import nn
 
 from dropweights.backends.protocol import INPUT_NAME
 from dropweights.errors import InputError
+from dropweights.graph.builder import attributes_of, batch_axes, markers
+from dropweights.graph.explicit import OPSET, with_explicit_masks
 from dropweights.imaging.preprocessing import Preprocessing
-from dropweights_export.graph.builder import attributes_of, batch_axes, markers
-from dropweights_export.graph.features import add_features
-from dropweights_export.graph.passes import expand_passes
-from dropweights_export.graph.simplification import simplify
 from dropweights_export.nn.layers import masked_layers
-
-# The newest that NVIDIA's Triton containers are known to load.
-OPSET = 20
-IR_VERSION = 10
 
 
 def explicit_graph(ensemble: nn.Module, preprocessing: Preprocessing) -> onnx.ModelProto:
     """The graph of `pixels` and one mask input per layer, to `logits` and `features`."""
     model = _trace_one_pass(ensemble, preprocessing)
     _check_markers(model.graph, ensemble)
-    add_features(model)
-    model = simplify(model)
-    expand_passes(model)
-    model.ir_version = IR_VERSION
-    graph = model.graph
-    # The exporter's notes hold stack traces, with the paths of the machine that ran it.
-    for item in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
-        item.ClearField("metadata_props")
-        item.ClearField("doc_string")
-    del graph.value_info[:]
-    onnx.checker.check_model(model, full_check=True)
-    return model
+    return with_explicit_masks(model)
 
 
 def _check_markers(graph: onnx.GraphProto, ensemble: nn.Module) -> None:
@@ -55,8 +39,7 @@ def _check_markers(graph: onnx.GraphProto, ensemble: nn.Module) -> None:
 
 def _trace_one_pass(ensemble: nn.Module, preprocessing: Preprocessing) -> onnx.ModelProto:
     """A graph in which each DropWeights layer is one marker node."""
-    size = preprocessing.size
-    example = torch.zeros(2, preprocessing.channels, size, size, dtype=torch.uint8)
+    example = torch.from_numpy(np.zeros((2, *preprocessing.shape), preprocessing.dtype))
     layers = masked_layers(ensemble)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:

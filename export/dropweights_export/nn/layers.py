@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dropweights.graph.builder import MARKER_DOMAIN
 from dropweights.release.manifest import Granularity, MaskedLayer
 
-MARKER_DOMAIN = "dropweights"
 MASKS_PER_BATCH = 4
 
 

@@ -8,6 +8,7 @@ from onnx import numpy_helper
 from torch import nn
 
 from dropweights.backends.embedded import open_session
+from dropweights.graph import explicit
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.release.canary import disagreement
 from dropweights.release.masks import draw_masks
@@ -69,7 +70,7 @@ def test_normalisation_moves_only_where_that_is_exact():
 def test_features_are_unchanged(monkeypatch):
     ensemble = ensemble_of([trunk()])
     _, features = exported(ensemble)
-    monkeypatch.setattr(torch_export, "simplify", lambda model: model)
+    monkeypatch.setattr(explicit, "simplify", lambda model: model)
     np.testing.assert_allclose(features, exported(ensemble)[1], atol=1e-4)
 
 

@@ -10,7 +10,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from dropweights.backends.protocol import INPUT_NAME
-from dropweights_export.nn.layers import MARKER_DOMAIN
+
+MARKER_DOMAIN = "dropweights"
 
 Attributes = dict[str, Any]
 Operand = str | Sequence[int]

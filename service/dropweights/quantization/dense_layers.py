@@ -13,9 +13,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto
 
+from dropweights.graph.builder import Builder, clone
 from dropweights.imaging.preprocessing import Pixels
-from dropweights_export.graph.builder import Builder, clone
-from dropweights_export.quantization.preparation import values_of
+from dropweights.quantization.preparation import values_of
 
 FEWEST_WEIGHTS = 2**16
 """A smaller layer stays in a core's cache."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 from scipy.cluster.hierarchy import DisjointSet
 
-from dropweights_export.graph.builder import Builder, attributes_of, clone
+from dropweights.graph.builder import Builder, attributes_of, clone
 
 Values = NDArray[np.float32]
 

@@ -20,12 +20,12 @@ from scipy.special import softmax
 from dropweights.backends.embedded import open_session
 from dropweights.backends.protocol import INPUT_NAME
 from dropweights.errors import InputError
+from dropweights.graph.builder import Builder, attributes_of, downstream
 from dropweights.imaging.preprocessing import Pixels
+from dropweights.quantization.channel_equalization import COMMUTING
+from dropweights.quantization.dense_layers import quantise_heads
+from dropweights.quantization.preparation import condition
 from dropweights.release.masks import Masks
-from dropweights_export.graph.builder import Builder, attributes_of, downstream
-from dropweights_export.quantization.channel_equalization import COMMUTING
-from dropweights_export.quantization.dense_layers import quantise_heads
-from dropweights_export.quantization.preparation import condition
 
 FEWEST_CHANNELS = 8
 """A convolution that reads fewer, such as a network's first, is slower in int8 than in fp32."""

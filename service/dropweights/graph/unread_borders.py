@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from dropweights_export.graph.builder import (
+from dropweights.graph.builder import (
     Builder,
     attributes_of,
     clone,

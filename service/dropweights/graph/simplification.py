@@ -8,8 +8,8 @@ from onnx import numpy_helper
 from onnx_ir.passes import Sequential
 from onnx_ir.passes import common as passes
 
-from dropweights_export.graph.builder import Builder, attributes_of, clone
-from dropweights_export.graph.unread_borders import crop_unread_borders
+from dropweights.graph.builder import Builder, attributes_of, clone
+from dropweights.graph.unread_borders import crop_unread_borders
 
 Affine = tuple[NDArray[np.float64], NDArray[np.float64]]
 """A scale and a shift for each channel."""

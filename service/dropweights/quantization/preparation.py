@@ -6,10 +6,10 @@ import onnx
 
 from dropweights.backends.embedded import open_session
 from dropweights.backends.protocol import INPUT_NAME
+from dropweights.graph.builder import attributes_of
 from dropweights.imaging.preprocessing import Pixels
-from dropweights_export.graph.builder import attributes_of
-from dropweights_export.quantization.channel_equalization import Values, equalise, linked_maps
-from dropweights_export.quantization.weight_rounding import round_weights
+from dropweights.quantization.channel_equalization import Values, equalise, linked_maps
+from dropweights.quantization.weight_rounding import round_weights
 
 
 def condition(

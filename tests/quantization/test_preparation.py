@@ -8,14 +8,14 @@ from torchvision.models.resnet import BasicBlock
 
 from dropweights.backends.embedded import open_session
 from dropweights.imaging.preprocessing import Preprocessing
+from dropweights.quantization import precision
+from dropweights.quantization.preparation import condition
+from dropweights.quantization.weight_rounding import LEVELS, _compensated
 from dropweights.release.canary import disagreement
 from dropweights.release.masks import draw_masks
 from dropweights_export.graph.torch_export import explicit_graph
 from dropweights_export.nn.layers import DropWeights
 from dropweights_export.nn.networks import Ensemble
-from dropweights_export.quantization import precision
-from dropweights_export.quantization.preparation import condition
-from dropweights_export.quantization.weight_rounding import LEVELS, _compensated
 from dropweights_export.run_export import describe_masks
 
 BATCHES = list(np.random.default_rng(0).integers(256, size=(6, 8, 1, 32, 32), dtype=np.uint8))
@@ -80,7 +80,7 @@ def test_rounding_stays_on_the_grid_and_beats_the_nearest_step(seed):
     torch.manual_seed(seed)
     x = torch.randn(2000, 10) @ torch.randn(10, 150) + 0.1 * torch.randn(2000, 150) + 3
     weight, rows = torch.randn(6, 150), nn.functional.pad(x, (0, 1), value=1)
-    rounded, shift = _compensated(weight, rows.T @ rows)
+    rounded, shift = map(torch.from_numpy, _compensated(weight.numpy(), (rows.T @ rows).numpy()))
     step = rounded.abs().amax(dim=1, keepdim=True) / LEVELS
     torch.testing.assert_close(rounded / step, (rounded / step).round(), atol=1e-3, rtol=0)
     nearest = (weight / step).round() * step

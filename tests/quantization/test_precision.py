@@ -12,14 +12,14 @@ from dropweights.calibration.recalibration import recalibrate
 from dropweights.datasets.examples import read_examples
 from dropweights.errors import InputError, ReleaseError
 from dropweights.inputs import prepare, stack
+from dropweights.quantization.precision import to_fp16, to_int8
+from dropweights.quantization.verification import TOLERANCES, verify_precision
 from dropweights.release.binding import bind
 from dropweights.release.canary import disagreement
 from dropweights.release.store import BOUND_GRAPH, EXPLICIT_GRAPH, NOVELTY
 from dropweights_export import run_export
-from dropweights_export.graph.verification import TOLERANCES, verify_precision
 from dropweights_export.nn.layers import masked_layers, using_masks
 from dropweights_export.nn.networks import build_ensemble, normalise
-from dropweights_export.quantization.precision import to_fp16, to_int8
 from dropweights_export.recipes.schema import load_recipe
 from dropweights_export.training.partition import partition
 from dropweights_export.training.run import best_ensemble, read_run

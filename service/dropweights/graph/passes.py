@@ -15,7 +15,8 @@ import onnx
 from onnx import TensorProto, helper
 
 from dropweights.backends.protocol import INPUT_NAME
-from dropweights_export.graph.builder import (
+from dropweights.graph.builder import (
+    MARKER_DOMAIN,
     Attributes,
     Builder,
     attributes_of,
@@ -25,7 +26,6 @@ from dropweights_export.graph.builder import (
     markers,
     static_shapes,
 )
-from dropweights_export.nn.layers import MARKER_DOMAIN
 
 
 def expand_passes(model: onnx.ModelProto) -> None:

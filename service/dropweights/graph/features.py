@@ -5,7 +5,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from dropweights.backends.protocol import INPUT_NAME
-from dropweights_export.graph.builder import Builder, batch_axes, downstream, markers, static_shapes
+from dropweights.graph.builder import Builder, batch_axes, downstream, markers, static_shapes
 
 DEEPEST_STRIDE = 8
 """Later layers have learnt to ignore all that does not tell the classes apart."""
