@@ -3,6 +3,7 @@ from hypothesis import settings
 
 import dropweights  # noqa: F401  (Before any test imports ONNX Runtime, to turn its telemetry off.)
 from tests import cells as cell_data
+from tests import findings as finding_data
 from tests.serving import serving
 from tests.shapes import RECIPE, write_shapes
 
@@ -96,3 +97,35 @@ def segmenter(cells_repository):
     from dropweights import Predictor
 
     return Predictor("cells", repository=cells_repository)
+
+
+@pytest.fixture(scope="session")
+def findings(tmp_path_factory):
+    counts = {"train": 200, "calibration": 200, "test": 100}
+    return finding_data.write_findings(tmp_path_factory.mktemp("findings"), counts)
+
+
+@pytest.fixture(scope="session")
+def findings_network(findings):
+    return finding_data.sigmoid_network(findings)
+
+
+@pytest.fixture(scope="session")
+def findings_repository(findings, findings_network, tmp_path_factory):
+    """A repository with version 1 of the multi-label model `findings`."""
+    from dropweights_export import export_network
+
+    folder = tmp_path_factory.mktemp("multi-label")
+    export_network(
+        findings_network,
+        folder,
+        name="findings",
+        task="multi-label",
+        classes=finding_data.FINDINGS,
+        size=finding_data.SIZE,
+        mean=0,
+        std=1,
+        trained_on=(findings, "train"),
+        held_out=(findings, "calibration"),
+    )
+    return folder
