@@ -8,6 +8,7 @@ from onnx import TensorProto, numpy_helper
 from dropweights import Predictor
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.backends.protocol import Outputs
+from dropweights.calibration import new_model
 from dropweights.calibration.recalibration import recalibrate
 from dropweights.datasets.examples import read_examples
 from dropweights.errors import InputError, ReleaseError
@@ -39,7 +40,7 @@ def releases(run_folder, scaled_on, tmp_path_factory):
         return to_int8(explicit, masks, scaled_on, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(run_export, "to_int8", watched)
+        patch.setattr(new_model, "to_int8", watched)
         return {
             name: run_export.export(run_folder, tmp_path_factory.mktemp(name), precision=name)
             for name in ("fp16", "int8")
@@ -215,7 +216,7 @@ def test_a_refused_export_writes_nothing(run_folder, tmp_path, monkeypatch):
     def blind(explicit, masks, batches, **options):
         return to_int8(explicit, masks, [np.full_like(next(batches), 64)], **options)
 
-    monkeypatch.setattr(run_export, "to_int8", blind)
+    monkeypatch.setattr(new_model, "to_int8", blind)
     with pytest.raises(ReleaseError, match="validation labels"):
         run_export.export(run_folder, tmp_path, precision="int8")
     assert not list(tmp_path.iterdir())
