@@ -14,7 +14,7 @@ from dropweights.datasets.splits import split_groups
 from dropweights.errors import InputError
 from dropweights.evaluation.scoring import score
 from dropweights.release.manifest import Target
-from dropweights.release.repository import versions
+from dropweights.release.repository import find_release, versions
 from tests.serving import cli
 from tests.shapes import write_shapes
 
@@ -172,3 +172,72 @@ def test_a_patient_column_groups_images(site, tmp_path):
     text = (site / "manifest.csv").read_text().replace("group", "Patient_ID", 1)
     (site / "patients.csv").write_text(text)
     assert read_examples(site / "patients.csv") == read_examples(site)
+
+
+def test_the_order_of_rows_changes_nothing(site, attempt):
+    examples, rng = read_examples(site)[:160], np.random.default_rng(0)
+    orders = (rng.permutation(len(examples)) for _ in range(20))
+    found = [attempt([examples[row] for row in order]).manifest.certificate for order in orders]
+    assert found[0].certified
+    assert all(certificate == found[0] for certificate in found)
+
+
+def test_caps_are_set_and_waived_one_class_at_a_time(site, repository, tmp_path):
+    to = shutil.copytree(repository, tmp_path / "live")
+    command = ["calibrate", "--model", "shapes", "--data", str(site), "--to", str(to)]
+
+    def caps(*options):
+        done = CliRunner().invoke(app, [*command, *(f"--miss-cap={it}" for it in options)])
+        stated = find_release("shapes", repository=to).manifest.summary()
+        assert ("No miss cap covers disc" in done.stdout) == (stated.waived == ["disc"])
+        return stated.miss_caps
+
+    assert caps("ring=0.1") == {"disc": 0.25, "ring": 0.1, "square": 0.25}
+    assert caps("DISC=None") == {"ring": 0.1, "square": 0.25}
+    assert caps("none") == {"disc": 0.25, "ring": 0.25, "square": 0.25}
+
+
+def test_screening_is_reported_and_served(site, repository, tmp_path):
+    options = ["--sensitivity", "ring=0.9", "--prevalence", "ring=0.02", "--to", str(tmp_path)]
+    command = ["calibrate", "--model", str(repository / "shapes"), "--data", str(site), *options]
+    said = CliRunner().invoke(app, command).stdout
+    assert "sensitivity for ring is at least 90%" in said
+    assert "specificity 100.0%" in said
+    assert "At a prevalence of 2.0%, PPV" in said
+    answers = list(Predictor(tmp_path / "shapes").predict_many(sorted(site.glob("ring/*"))))
+    assert 0.9 <= np.mean([answer.label == "ring" for answer in answers]) < 1
+    assert all(answer.label == "ring" for answer in answers if answer.decision == "accept")
+    assert answers[0].certificate.prevalence == {"ring": 0.02}
+
+
+def test_a_renamed_copy_grows_under_its_own_name(site, repository, tmp_path):
+    own = shutil.copytree(repository / "shapes", tmp_path / "site-a")
+    command = ["calibrate", "--model", str(own / "1"), "--data", str(site), "--to", str(tmp_path)]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    assert (list(tmp_path.iterdir()), versions(own)) == ([own], [1, 2])
+
+
+def test_a_network_that_always_says_normal_accepts_nothing(tmp_path):
+    import torch
+    from torch import nn
+
+    from dropweights_export import convert, export_network
+
+    examples = read_examples(write_shapes(tmp_path, {"all": 900}))
+    kept = [it for it in examples if it.label != "ring"]
+    kept += [it for it in examples if it.label == "ring"][:22]
+    rows = (f"{it.path},{'sick' if it.label == 'ring' else 'normal'},{it.group}" for it in kept)
+    (tmp_path / "rare.csv").write_text("\n".join(["path,label,group", *rows]))
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Conv2d(1, 4, 3, 2), nn.ReLU(), nn.Flatten(), nn.Linear(196, 2))
+    network[3].bias.data = torch.tensor([3.0, -3.0])
+    release = export_network(
+        convert(network, "3", rate=0.2, shape=(1, 16, 16)),
+        tmp_path / "models",
+        name="lazy", classes=["normal", "sick"], size=16, mean=0, std=1,
+        trained_on=None,
+        held_out=tmp_path / "rare.csv",
+    )
+    assert "no case of sick was accepted" in release.manifest.certificate.shortfall
+    answers = Predictor(release).predict_many(example.path for example in kept[::20])
+    assert {answer.decision for answer in answers} == {"refer"}

@@ -1,6 +1,7 @@
 import hashlib
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -126,3 +127,30 @@ def test_a_renumbered_release_is_refused(copy):
     (copy / "shapes" / "1").rename(copy / "shapes" / "7")
     with pytest.raises(ReleaseError, match="holds version 1"):
         find_release("shapes", repository=copy)
+
+
+def test_the_weights_are_stored_once(predictor):
+    release = predictor.release
+    stored = sum(len(release.read(name)) for name in (store.EXPLICIT_GRAPH, store.WEIGHTS))
+    assert stored == pytest.approx(len(release.graph(store.EXPLICIT_GRAPH)), rel=0.05)
+    shared = len(release.graph(store.BOUND_GRAPH)) - len(release.read(store.BOUND_GRAPH))
+    assert shared == pytest.approx(len(release.read(store.WEIGHTS)), rel=0.05)
+
+
+def test_a_removed_versions_number_is_not_given_out_again(copy, images):
+    first = find_release("shapes", repository=copy)
+    shutil.rmtree(write_again(first, copy).folder)
+    third = write_again(first, copy)
+    assert versions(copy / "shapes") == [1, 3]
+    hashes = [Predictor(release).predict(images[0]).release for release in (first, third)]
+    listing = (third.folder / store.CHECKSUMS).read_bytes()
+    assert hashes[0] != hashes[1] == hashlib.sha256(listing).hexdigest()
+
+
+def test_racing_writers_take_turns_and_clear_a_killed_ones_draft(copy):
+    first = find_release("shapes", repository=copy)
+    (copy / "shapes" / ".draft-killed" / "release").mkdir(parents=True)
+    with ThreadPoolExecutor(4) as pool:
+        written = list(pool.map(lambda _: write_again(first, copy), range(4)))
+    assert sorted(release.manifest.version for release in written) == [2, 3, 4, 5]
+    assert not list(copy.glob("*/.draft*"))

@@ -100,19 +100,17 @@ def _acceptance(
         tuning_scores, count, target.alpha, target.delta, target.max_coverage
     )
     threshold = risk_control.certify(scores, grid, risks, target.delta)
+    accepted = np.isfinite(scores) if threshold is None else scores <= threshold
+    # A model that never gives a class can keep that class's cap by referring at random.
+    never = [str(cap.of) for cap in caps if not (accepted & ~cap.loss)[cap.cases].any()]
+    faults = [f"no case of {' or '.join(never)} was accepted with the right answer"] * bool(never)
     if threshold is None:
+        faults.append(shortfall(risks, scores <= (grid[0] if grid.size else -np.inf), target))
+    if faults:
         total = f"{count} cases in all"
         if barred := int(np.isinf(scores[selective.cases]).sum()):
             total += f", {barred} of them unfamiliar or otherwise referred at any threshold"
-        why = shortfall(risks, scores <= (grid[0] if grid.size else -np.inf), target)
-        return Acceptance(shortfall=f"{why} ({total})", cases=count)
-    accepted = scores <= threshold
-    # A model that never gives a class can keep that class's cap by referring at random.
-    if never := [str(cap.of) for cap in caps if not (accepted & ~cap.loss)[cap.cases].any()]:
-        why = f"no case of {' or '.join(never)} was accepted with the right answer"
-        return Acceptance(
-            shortfall=f"{why}, so the model has not shown that it finds it", cases=count
-        )
+        return Acceptance(shortfall=f"{'; '.join(faults)} ({total})", cases=count)
     errors, passed = selective.count(accepted)
     return Acceptance(threshold=threshold, cases=count, accepted=passed, errors=errors)
 
