@@ -234,7 +234,11 @@ def test_a_network_that_always_says_normal_accepts_nothing(tmp_path):
     release = export_network(
         convert(network, "3", rate=0.2, shape=(1, 16, 16)),
         tmp_path / "models",
-        name="lazy", classes=["normal", "sick"], size=16, mean=0, std=1,
+        name="lazy",
+        classes=["normal", "sick"],
+        size=16,
+        mean=0,
+        std=1,
         trained_on=None,
         held_out=tmp_path / "rare.csv",
     )

@@ -71,7 +71,9 @@ def test_untidy_manifests_read_like_the_clean_one(read, tmp_path, text):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         ("", "no header"),
-        ("file,class\nin/a.png,x", "no header with the columns path and label"),
+        ("scan,kind\nin/a.png,x", "no header with the column 'path'"),
+        ("path,kind\nin/a.png,x", "has no labels"),
+        ("path,class,diagnosis\nin/a.png,x,y", "any could be the label"),
         ("path,label,Label\n", "more than one 'label'"),
         ("path,label\n", "no labelled images"),
         (CLEAN + "in/z.png,x,1,test", "line 4: there is no file 'in/z.png'"),
@@ -204,5 +206,6 @@ def test_any_written_table_is_read_back(tmp_path_factory, rows, separator):
     with file.open("w", newline="", encoding="utf-8") as stream:
         csv.writer(stream, delimiter=separator).writerows([("path", "label"), *rows])
     assert [
-        tuple(row.values()) for row in read_table(file, ("path", "label")).rows.values()
+        tuple(row.values())
+        for row in read_table(file, {"path": ["path"], "label": ["label"]}).rows.values()
     ] == rows

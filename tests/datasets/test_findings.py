@@ -46,9 +46,12 @@ def test_blank_and_uncertain_cells_and_missing_columns_are_not_known(read):
         (["path,label", "0.png,Mass", "1.png,"], "line 3 has no label"),
         (["path,label", "0.png,Mass", "0.png,No Finding"], "both 'No Finding' and a finding"),
         (["path,label", "0.png,Efusion|Mass"], "'Efusion' may be a typo of 'Effusion'"),
-        (["path,Mass", "0.png,1", "1.png,0", "2.png,2"], "line 4: 'Mass' looks like a finding"),
+        (
+            ["path,Mass", "0.png,1", "1.png,0", "2.png,2"],
+            "line 4: 'Mass' looks like a column of labels",
+        ),
         (["path,Mass", "0.png,1", "0.png,0"], "one file with different labels"),
-        (["path,sex", "0.png,1", "1.png,0"], "has no findings"),
+        (["path,sex", "0.png,1", "1.png,0"], "has no labels"),
     ],
 )
 def test_doubtful_labels_are_refused(read, lines, message):

@@ -68,7 +68,7 @@ def test_the_miss_cap_of_a_rare_class():
 def test_selective_risk_at_a_stated_prevalence():
     """The model favours the disease, which flatters it on data that is half diseased."""
     target = {"alpha": 0.1, "prevalence": {"disease": 0.1}, "miss_caps": WAIVED}
-    runs = calibrations(400, 0.5, 1.2, 1.2, **target)
+    runs = calibrations(600, 0.5, 1.1, 0.6, **target)
     assert_kept([selective_risk(accepted, wrong, 0.1) for _, accepted, wrong, _ in runs], 0.1)
 
 

@@ -1,18 +1,20 @@
-"""Labelled images, from a CSV manifest or from a folder per class."""
+"""Reading labelled images, however they are laid out, and checking that they can be trusted."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropweights.datasets.findings import Findings, read_findings
+from dropweights.datasets.example import Example, OnSkip
+from dropweights.datasets.findings import Findings
+from dropweights.datasets.folders import from_folders
+from dropweights.datasets.layout import read_layout
+from dropweights.datasets.manifests import from_manifest
 from dropweights.datasets.names import (
-    SPLITS,
     fold,
     listed,
     mistyped_split,
@@ -20,61 +22,33 @@ from dropweights.datasets.names import (
     resembled,
     split_name,
 )
-from dropweights.datasets.table import read_table
 from dropweights.errors import InputError
-from dropweights.imaging.files import find_images, patient_id
+from dropweights.imaging.files import patient_id
 from dropweights.prediction import TaskKind
 
-OnSkip = Callable[[Path, str], None]
-
-_GROUP_COLUMNS = ("group", "patient", "patient_id", "patient id", "patientid")
-_TRUTH_COLUMNS = {"classification": ("label",), "segmentation": ("mask",), "multi-label": ()}
-
-
-@dataclass(frozen=True)
-class Example:
-    """`group` may be a patient id: never show it. `split` is in lower case.
-
-    An example for segmentation has a `mask` and an empty label. A multi-label one has `findings`,
-    and its label is the rarest of them, by which the data is split evenly. `columns` holds every
-    cell of a manifest's row, by the column's name in lower case.
-    """
-
-    path: Path
-    label: str
-    group: str | None
-    split: str | None
-    mask: Path | None = None
-    findings: Findings | None = None
-    columns: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+__all__ = ["Example", "class_indices", "finding_matrix", "read_examples", "select_split"]
 
 
 def read_examples(
     data: Path, on_skip: OnSkip = lambda path, why: None, task: TaskKind = "classification"
 ) -> list[Example]:
-    """Every example of a manifest, of a folder that holds `manifest.csv`, or of class folders.
-
-    `on_skip` is told of each file that is left out, and why.
-    """
-    if not data.exists():
-        raise InputError(f"{data} does not exist; give a CSV manifest or a folder per class")
-    if data.is_dir():
-        data = _locate(data, "manifest.csv", _entries) or data
-    if data.is_dir() and task != "classification":
-        truth = "mask" if task == "segmentation" else "label"
-        raise InputError(f"{data} has no manifest.csv; write one with the columns path and {truth}")
-    placed = _from_folders(data, on_skip) if data.is_dir() else _from_manifest(data, task)
+    """Every example of a CSV manifest, a folder, or a TOML file that describes either."""
+    layout = read_layout(data, task)
+    data = layout.manifest or layout.root
+    placed = (from_manifest if layout.manifest else from_folders)(layout, task, on_skip)
     if not placed:
         raise InputError(f"{data} has no labelled images; list some, or put them in class folders")
 
     _check_splits(data, placed)
     places = list(placed)
-    labels = one_spelling(example.label for example in placed.values())
+    labels = one_spelling(layout.renamed(example.label) for example in placed.values())
     groups = one_spelling(_groups(list(placed.values())))
     files: dict[str, tuple[str, Example]] = {}
     members: dict[str, tuple[str, Example]] = {}
     for place, label, group in zip(places, labels, groups, strict=True):
-        example = replace(placed[place], label=label, group=group or None)
+        example = replace(
+            placed[place], label=label, group=group or None, mask_values=layout.mask_values
+        )
         first, earlier = files.setdefault(os.path.realpath(example.path), (place, example))
         if first != place:
             if replace(example, path=earlier.path) != earlier:
@@ -143,68 +117,6 @@ def finding_matrix(
     return np.array([it.row(names) for it in findings], np.int64).reshape(-1, len(names))
 
 
-def _from_manifest(file: Path, task: TaskKind) -> dict[str, Example]:
-    """Examples by their line."""
-    required = ("path", *_TRUTH_COLUMNS[task])
-    table = read_table(file, required, optional=(*_GROUP_COLUMNS, "split", "label"))
-    rows = table.rows
-    needed = [*required] + ["split"] * any(row["split"] for row in rows.values())
-    entries = cache(_entries)
-    placed = {}
-    for line, row in rows.items():
-        if empty := [column for column in needed if not row[column]]:
-            raise InputError(f"{file} line {line} has no {empty[0]}; fill it in or remove the row")
-        files = {}
-        for column in (name for name in required if name != "label"):
-            if (found := _locate(file.parent, row[column], entries)) is None:
-                raise InputError(
-                    f"{file} line {line}: there is no file {row[column]!r}; "
-                    "give paths from the manifest's own folder"
-                )
-            files[column] = found
-        label = row["label"] if "label" in required else ""
-        group = next(filter(None, map(row.get, _GROUP_COLUMNS)), "")
-        split = split_name(row["split"]) or None
-        placed[line] = Example(files["path"], label, group, split, files.get("mask"), columns=row)
-    if task == "multi-label":
-        paths = {line: os.path.realpath(example.path) for line, example in placed.items()}
-        for line, (label, findings) in read_findings(file, table, paths, _GROUP_COLUMNS).items():
-            placed[line] = replace(placed[line], label=label, findings=findings)
-    return {f"line {line}": example for line, example in placed.items()}
-
-
-def _from_folders(root: Path, on_skip: OnSkip) -> dict[str, Example]:
-    """Examples by their relative path: CLASS/..., SPLIT/CLASS/... or CLASS/SPLIT/..."""
-    found = find_images([root])
-    for path, why in found.skipped:
-        on_skip(path, why)
-    folders = {path: path.relative_to(root).parts[:-1] for path in found.files}
-    if not any(folders.values()):
-        return {}
-    split_levels = (
-        level
-        for level in (0, 1)
-        for parts in folders.values()
-        if level < len(parts) and split_name(parts[level]) in SPLITS
-    )
-    level = next(split_levels, None)
-    placed = {}
-    for path, parts in folders.items():
-        place = path.relative_to(root).as_posix()
-        if not parts:
-            on_skip(path, "not in a class folder")
-        elif level is None:
-            placed[place] = Example(path, parts[0], None, None)
-        elif len(parts) < 2:
-            raise InputError(
-                f"{root} has split folders, but {place} is not in both a split and a class "
-                "folder; move it, or write a manifest"
-            )
-        else:
-            placed[place] = Example(path, parts[1 - level], None, split_name(parts[level]))
-    return placed
-
-
 def _check_splits(data: Path, placed: dict[str, Example]) -> None:
     """Any name makes a split, so a typo would keep its images out of the one that was meant."""
     firsts = {example.split: place for place, example in reversed(placed.items()) if example.split}
@@ -223,27 +135,3 @@ def _groups(examples: Sequence[Example]) -> list[str]:
     patients = [(example, patient_id(example.path) or "") for example in examples]
     given = {patient: example.group for example, patient in patients if patient and example.group}
     return [example.group or given.get(patient, patient) for example, patient in patients]
-
-
-def _locate(
-    folder: Path, written: str, entries: Callable[[Path], dict[str, list[Path]]]
-) -> Path | None:
-    """The one file that `written` would name on Windows or macOS, if there is one."""
-    given = Path(written.replace("\\", "/"))
-    # Path's own tests raise on a name that is too long; those of os.path answer no.
-    if os.path.isfile(path := folder / given):  # noqa: PTH113
-        return path
-    path = folder
-    for part in given.parts:
-        alike = [path / part] if os.path.exists(path / part) else entries(path).get(fold(part), [])  # noqa: PTH110
-        if len(alike) != 1:
-            return None
-        path = alike[0]
-    return path if path.is_file() else None
-
-
-def _entries(folder: Path) -> dict[str, list[Path]]:
-    entries = defaultdict(list)
-    for entry in folder.glob("*"):
-        entries[fold(entry.name)].append(entry)
-    return entries

@@ -16,7 +16,7 @@ _CELLS = {
     **dict.fromkeys(("", "-1", "-1.0", "-1,0", "u", "uncertain", "?", "na", "n/a", "nan"), None),
 }
 _NONE = ("no finding", "no findings", "no_finding")
-_NOT_FINDINGS = ("path", "split", "site", "sex", "gender", "age", "fold", "view", "frame")
+_NOT_FINDINGS = ("site", "sex", "gender", "age", "fold", "view", "frame")
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,16 @@ class Findings:
 
 
 def read_findings(
-    file: Path, table: Table, images: Mapping[int, str], other_columns: Collection[str]
+    file: Path, table: Table, images: Mapping[int, str], named: Collection[str] = ()
 ) -> dict[int, tuple[str, Findings]]:
     """For each line, its image's rarest finding and all of its findings.
 
-    `images` tells which lines are of one image. `other_columns` are known not to be findings.
+    `images` tells which lines are of one image. `named` limits the columns that can be findings.
     """
-    if "label" in table.headings:
+    if table.found["label"]:
         by_line = _from_labels(file, table, images)
     else:
-        by_line = _from_columns(file, table, other_columns)
+        by_line = _from_columns(file, table, named)
     counts = Counter(name for findings in by_line.values() for name in findings.present)
     return {
         line: (min(it.present, key=lambda name: (counts[name], name), default=NO_FINDING), it)
@@ -74,26 +74,27 @@ def _from_labels(file: Path, table: Table, images: Mapping[int, str]) -> dict[in
     }
 
 
-def _from_columns(file: Path, table: Table, other_columns: Collection[str]) -> dict[int, Findings]:
+def _from_columns(file: Path, table: Table, named: Collection[str]) -> dict[int, Findings]:
     """A column is a finding if its cells are answers. `No Finding` rules out the blank ones."""
     columns: dict[str, list[bool | None]] = {}
-    for name in table.headings.keys() - {*other_columns, *_NOT_FINDINGS}:
+    others = {*_NOT_FINDINGS, *(name for names in table.found.values() for name in names)}
+    if absent_columns := [name for name in named if fold(name) not in table.headings]:
+        raise InputError(f"{file} has no column {absent_columns[0]!r}; correct columns.label")
+    for name in sorted(set(map(fold, named)) or table.headings.keys() - others):
         cells = {line: fold(row[name]) for line, row in table.rows.items()}
         odd = [line for line, cell in cells.items() if cell not in _CELLS]
         if not odd:
             columns[name] = [_CELLS[cell] for cell in cells.values()]
-        elif len(odd) <= max(1, len(cells) // 20) and {True, False} <= set(
-            map(_CELLS.get, cells.values())
-        ):
+        elif named or _mostly_answers(cells.values(), len(odd)):
             raise InputError(
-                f"{file} line {odd[0]}: {table.headings[name]!r} looks like a finding, but this "
-                "cell is not 1, 0, -1 or blank; correct it, or remove the column"
+                f"{file} line {odd[0]}: {table.headings[name]!r} looks like a column of labels, "
+                "but this cell is not 1, 0, -1 or blank; correct it, or remove the column"
             )
     clear = [columns.pop(name) for name in _NONE if name in columns]
     if not any(True in cells for cells in columns.values()):
         raise InputError(
-            f"{file} has no findings; give it a column 'label' that joins them with |, "
-            "or a column of 1 and 0 for each"
+            f"{file} has no labels; give it a column 'label', or a column of 1 and 0 for each "
+            "class or finding"
         )
     by_line = {}
     for index, (line, row) in enumerate(table.rows.items()):
@@ -106,3 +107,7 @@ def _from_columns(file: Path, table: Table, other_columns: Collection[str]) -> d
         )
         by_line[line] = Findings(present, absent)
     return by_line
+
+
+def _mostly_answers(cells: Collection[str], odd: int) -> bool:
+    return odd <= max(1, len(cells) // 20) and {True, False} <= set(map(_CELLS.get, cells))

@@ -35,6 +35,11 @@ def fold(text: str) -> str:
     return tidy("".join(filter(str.isprintable, spaced))).casefold()
 
 
+def word(text: str) -> str:
+    """Equal for headings such as `Image ID`, `image_id` and `ImageId`."""
+    return "".join(filter(str.isalnum, fold(text)))
+
+
 def one_spelling(names: Iterable[str]) -> list[str]:
     """Each name in the commonest of the spellings that fold to the same."""
     tidied = [tidy(name) for name in names]
@@ -56,22 +61,22 @@ def split_name(name: str) -> str:
 
 
 def resembled(name: str, others: Iterable[str]) -> str | None:
-    """The one of `others` that `name` could be a slip for."""
+    """The one of `others` that `name` could be a typo of."""
     folded = {fold(other): other for other in others}
     alike = get_close_matches(fold(name), folded, n=1, cutoff=_ALIKE)
     return folded[alike[0]] if alike else None
 
 
 def mistyped_split(split: str, splits: Collection[str]) -> str | None:
-    """The usual split, among the data's `splits`, that `split` looks like a slip for.
+    """The usual split, among the data's `splits`, that `split` may be a typo of.
 
     A digit or a second word, as in `test2` or `test-b`, sets a name apart on purpose.
     """
-    word = split.strip(string.punctuation)
-    if split in SPLITS or not word.isalpha() or word in ("eval", "evaluation"):
+    bare = split.strip(string.punctuation)
+    if split in SPLITS or not bare.isalpha() or bare in ("eval", "evaluation"):
         return None
-    near = (it for it, meant in SPLITS.items() if meant in splits and abs(len(it) - len(word)) < 2)
-    alike = resembled(word, near)
+    near = (it for it, meant in SPLITS.items() if meant in splits and abs(len(it) - len(bare)) < 2)
+    alike = resembled(bare, near)
     return alike and SPLITS[alike]
 
 

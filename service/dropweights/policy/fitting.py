@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from dropweights.policy.decision import Decisions, Policy
-from dropweights.policy.risks import risks_of, shortfall
+from dropweights.policy.risks import population, risks_of, shortfall
 from dropweights.release.manifest import Acceptance, CertifiedRisk, OperatingPoint, Target
 from dropweights.tasks.base import Arrays, Outcomes, any_wrong
 from dropweights.uncertainty import risk_control
@@ -54,7 +54,7 @@ def fit(draft: Policy, tuning: Sample, certifying: Sample) -> Policy:
                 floors[name] = risk_control.set_threshold(members, target.set_level)
     policy = _with(policy, operating_points=points, set_thresholds=floors)
 
-    tuning_scores = judge(policy, tuning)[0].ranking[rows]
+    tuned, tuning_outcomes = judge(policy, tuning)
     decisions, outcomes = judge(policy, certifying)
     found, risks = {}, []
     for index, (finding, each) in enumerate(zip(policy.task.findings, outcomes, strict=True)):
@@ -64,7 +64,8 @@ def fit(draft: Policy, tuning: Sample, certifying: Sample) -> Policy:
             why = f"too few patients have {min(lacking)} to certify its sensitivity"
             found[finding] = Acceptance(shortfall=why, cases=len(limits[0].cases))
         else:
-            found[finding] = _acceptance(tuning_scores[:, index], scores, limits, target)
+            alike = population(target, tuning_outcomes[index], tuning.cases, tuned.eligible)
+            found[finding] = _acceptance(tuned.ranking[alike, index], scores, limits, target)
         if (threshold := found[finding].threshold) is not None:
             risks += [_record(risk, scores <= threshold) for risk in limits]
 

@@ -5,8 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dropweights.release.manifest import Target
 from dropweights.tasks.base import Outcomes
 from dropweights.uncertainty.cases import Cases
-from dropweights.uncertainty.measures import Flags
+from dropweights.uncertainty.measures import Flags, Indices
 from dropweights.uncertainty.risk_control import Risk, cases_needed
+
+
+def population(target: Target, outcomes: Outcomes, cases: Cases, eligible: Flags) -> Indices:
+    """One case per group, thinned to the prevalences that the target states."""
+    present = outcomes.present
+    strata = [(present[k], share) for k, share in sorted(target.prevalence.items()) if k in present]
+    return cases.thin(cases.draw(outcomes.known & eligible), strata)
 
 
 def risks_of(
@@ -14,8 +21,7 @@ def risks_of(
 ) -> list[Risk]:
     """One question's selective risk, and then the miss cap of each class that has one."""
     counted, present = outcomes.known & eligible, outcomes.present
-    strata = [(present[k], share) for k, share in sorted(target.prevalence.items()) if k in present]
-    everyone = cases.thin(cases.draw(counted), strata)
+    everyone = population(target, outcomes, cases, eligible)
     return [Risk("selective", finding, target.alpha, outcomes.wrong, everyone)] + [
         Risk("miss", name, cap, ~outcomes.gives[name], cases.draw(counted & members))
         for name, members in present.items()

@@ -372,7 +372,9 @@ class Map(_message.Message):
     name: _builtins.str
     """The name that was asked for."""
     scale: _builtins.float
-    """A stored number times this is the value."""
+    """A stored number times this is the value. The stored number 65535 means that there is no value,
+    because the model gave something that is not a number.
+    """
     @_builtins.property
     def planes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """16-bit grey PNGs: one per class for "probability", otherwise one."""
