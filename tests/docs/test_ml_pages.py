@@ -46,6 +46,16 @@ def test_a_manifest(manifest, tmp_path):
     assert read_examples(tmp_path) == [Example(tmp_path / path, *rest) for path, *rest in rows]
 
 
+@examples("docs/data.md", description="mask_values")
+def test_a_description(description, tmp_path):
+    (tmp_path / "raw").mkdir()
+    (tmp_path / "raw" / "us7.png").touch()
+    (tmp_path / "labels.csv").write_text("Nr,Histology,Woman\n7,1,w1")
+    (tmp_path / "data.toml").write_text(description)
+    expected = Example(tmp_path / "raw" / "us7.png", "malignant", "w1", None)
+    assert read_examples(tmp_path / "data.toml") == [expected]
+
+
 @examples("docs/training.md", script="dropweights train")
 @examples("docs/explain.md", explain="dropweights explain")
 def test_from_labelled_images_to_a_server_and_a_saliency_panel(reader, script, explain):
