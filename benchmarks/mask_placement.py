@@ -40,7 +40,7 @@ def main(data: Path, folder: Path) -> None:
     )
     judged = short.changed("segmentation", crop=short.input.size, crops=1)
     torch.manual_seed(0)
-    crops, masks = draw(partition(examples, short), "validation", judged, torch.device("cpu"))
+    crops, masks = draw(partition(examples, judged), "validation", torch.device("cpu"))
     pixels, truth = crops.numpy().copy(), masks.numpy()
 
     print("| Masks on | IoU | NLPD | AUROC, entropy | AUROC, mutual information | ms per tile |")

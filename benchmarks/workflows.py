@@ -24,7 +24,7 @@ from dropweights.inputs import prepare_batches, stack
 from dropweights_export import convert, export_network
 from dropweights_export.nn.networks import build_ensemble
 from dropweights_export.recipes.schema import load_recipe
-from dropweights_export.training.losses import mixed_precision
+from dropweights_export.training.devices import mixed_precision
 
 MODEL = "brain-mri"
 SIZES = {224: 400, 1024: 100}

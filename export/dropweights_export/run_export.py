@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from dropweights.calibration.build import Images, Role
@@ -16,9 +17,9 @@ from dropweights.datasets.examples import Example, read_examples
 from dropweights.errors import InputError
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.release.binding import Graphs, bind
-from dropweights.release.manifest import Certificate, Manifest, Precision
+from dropweights.release.manifest import Certificate, Manifest, Precision, Target
 from dropweights.release.masks import draw_masks
-from dropweights.release.store import Release
+from dropweights.release.store import Release, Seen
 from dropweights.release.writer import check_may_follow
 from dropweights_export.graph.torch_export import explicit_graph
 from dropweights_export.graph.verification import verify
@@ -37,9 +38,15 @@ def export(
     notes: str = "",
     demonstration: bool = False,
     precision: Precision = "fp32",
+    target: Target | None = None,
 ) -> Release:
-    """Write the run's best epoch as its model's next version. `data` is for data that has moved."""
+    """Write the run's best epoch as its model's next version.
+
+    `data` is for data that has moved, and `target` replaces the recipe's `referral`.
+    """
     run = read_run(folder)
+    if target:
+        run = run.model_copy(update={"recipe": run.recipe.changed("referral", **dict(target))})
     recipe, data = run.recipe, data or run.data
     ensemble = best_ensemble(folder, run)
     notes = recipe.card_notes(notes)
@@ -52,6 +59,7 @@ def export(
         ("train", "validation"),
         recipe.serving.unfamiliar,
         _held_out(examples),
+        Seen(np.array(run.inherited, np.uint64), np.zeros(0, np.uint64)),
     )
     return release_ensemble(ensemble, draft, images, repository)
 
@@ -71,7 +79,7 @@ def draft_manifest(
     """The manifest before calibration. `choices` replace its fields."""
     recipe = run.recipe
     request = Certificate(
-        target=recipe.referral,
+        target=recipe.target(run.classes),
         calibration_set=f"the calibration part of the {recipe.name} training data",
         grouped=run.grouped,
         seed=recipe.split.seed,
@@ -80,6 +88,7 @@ def draft_manifest(
         "name": recipe.name,
         "task": {"kind": recipe.task, **dict(recipe.segmenting or {})},
         "classes": run.classes,
+        "class_codes": recipe.codes(run.classes),
         "modalities": recipe.serving.modalities,
         "preprocessing": recipe.input,
         "passes": recipe.serving.passes,

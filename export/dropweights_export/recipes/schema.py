@@ -1,9 +1,11 @@
 """Recipes: everything that decides a training run, as validated TOML."""
 
+import json
 import tomllib
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -14,10 +16,11 @@ from pydantic import (
     model_validator,
 )
 
+from dropweights.datasets.names import fold
 from dropweights.errors import InputError
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.prediction import TaskKind
-from dropweights.release.manifest import Granularity, Name, Record, Segmenting, Share, Target
+from dropweights.release.manifest import Code, Granularity, Name, Record, Segmenting, Share, Target
 from dropweights.validation import validating
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -85,7 +88,10 @@ class Backbone(Record):
 
 
 class Augmentation(Record):
-    """The largest change of each kind: degrees for rotation, shares for the others."""
+    """The largest change of each kind: degrees for rotation, shares for most others.
+
+    `inversion` is the share of images to change, and `mixup` the parameter of a beta distribution.
+    """
 
     flip: bool = False
     flip_vertical: bool = False
@@ -96,6 +102,16 @@ class Augmentation(Record):
     shear: Rate = 0
     gamma: Rate = 0
     brightness: Rate = 0
+    warp: Rate = 0
+    inversion: Rate = 0
+    bias_field: Rate = 0
+    local_contrast: float = Field(default=0, ge=0, le=10)
+    tone_curve: Rate = 0
+    window: Rate = 0
+    blur: float = Field(default=0, ge=0, le=1)
+    sharpen: float = Field(default=0, ge=0, le=10)
+    noise: Rate = 0
+    mixup: float = Field(default=0, ge=0, le=10)
 
 
 class Training(Record):
@@ -107,7 +123,8 @@ class Training(Record):
     weight_decay: float = Field(default=0, ge=0)
     label_smoothing: Rate = 0
     class_weights: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(default={})
-    best_by: Annotated[Literal["loss", "accuracy"], ANY_CASE] = "loss"
+    site_balance: float = Field(default=0.5, ge=0, le=1)
+    best_by: Annotated[Literal["loss", "accuracy", "last"], ANY_CASE] = "loss"
     seed: NonNegativeInt = 0
 
 
@@ -115,6 +132,7 @@ class Split(Record):
     """Shares of the training data's groups. Its seed is apart, so that retraining keeps it."""
 
     validation: Share = 0.1
+    validation_site: str | None = None
     calibration: Share = 0.25
     seed: NonNegativeInt = 0
 
@@ -149,6 +167,7 @@ class Segmentation(Segmenting):
 
 class Recipe(Record):
     name: Name
+    task: Annotated[TaskKind, ANY_CASE] = "classification"
     input: Preprocessing
     backbone: Backbone | None = None
     network: Network
@@ -158,10 +177,22 @@ class Recipe(Record):
     serving: Serving = Serving()
     referral: Target = Target()
     segmentation: Segmentation | None = None
+    class_codes: dict[str, Code] = Field(default={})
 
-    @property
-    def task(self) -> TaskKind:
-        return "segmentation" if self.segmentation else "classification"
+    def target(self, classes: Sequence[str]) -> Target:
+        """`referral` for data with these classes, where waiving another class's cap is no error."""
+        names = {fold(name): name for name in classes}
+        caps = {
+            names.get(fold(name), name): cap
+            for name, cap in self.referral.miss_caps.items()
+            if cap or fold(name) in names
+        }
+        return self.referral.model_copy(update={"miss_caps": caps})
+
+    def codes(self, classes: Sequence[str]) -> dict[str, Code]:
+        """The `class_codes` of these classes."""
+        codes = {fold(name): code for name, code in self.class_codes.items()}
+        return {name: codes[fold(name)] for name in classes if fold(name) in codes}
 
     @property
     def segmenting(self) -> Segmenting | None:
@@ -181,6 +212,12 @@ class Recipe(Record):
             f"do not read them as the chance of each class.\n\n{notes}"
         )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _segmentation_names_the_task(cls, content: Any) -> Any:
+        segments = isinstance(content, dict) and content.get("segmentation")
+        return {"task": "segmentation"} | content if segments else content
+
     @model_validator(mode="after")
     def _has_one_trunk(self) -> Self:
         network = self.network
@@ -193,9 +230,10 @@ class Recipe(Record):
     @model_validator(mode="after")
     def _fits_the_task(self) -> Self:
         tiled, unet = self.input.tiled, self.network.architecture == "brunet"
-        if not tiled == unet == bool(self.segmentation):
+        if not tiled == unet == bool(self.segmentation) == (self.task == "segmentation"):
             raise ValueError(
-                "[segmentation], the architecture brunet and the rule stretch-tile-1 go together"
+                "segmentation needs a [segmentation] table, the architecture brunet and a tiled "
+                "input rule such as robust-tile-2, and no other task takes any of them"
             )
         if self.segmentation:
             step, size = 2 ** (len(self.network.widths) - 1), self.input.size
@@ -207,15 +245,18 @@ class Recipe(Record):
 
     def changed(self, section: str, **values: object) -> "Recipe":
         """A copy with other values in one section; a value of None changes nothing."""
-        content = self.model_dump()
+        content = self.model_dump(exclude_unset=True)
         given = {key: value for key, value in values.items() if value is not None}
-        content[section] = (content[section] or {}) | given
+        content[section] = (content.get(section) or {}) | given
         with validating("the recipe"):
             return Recipe.model_validate(content)
 
 
 def load_recipe(source: str | Path) -> Recipe:
-    """A built-in recipe by name, or a TOML file. A path in it starts from the file's folder."""
+    """A built-in recipe by name, a TOML file, or a run's `run.json`.
+
+    A path in the file starts from the file's folder.
+    """
     folder = files("dropweights_export") / "recipes"
     built_in = {it.name[:-5]: it for it in folder.iterdir() if it.name.endswith(".toml")}
     file = built_in.get(str(source), Path(source))
@@ -225,9 +266,11 @@ def load_recipe(source: str | Path) -> Recipe:
             f"or one of: {', '.join(sorted(built_in))}"
         )
     try:
-        content = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"the recipe {source} is not TOML in UTF-8: {error}") from None
+        text = file.read_text(encoding="utf-8-sig")
+        content = json.loads(text)["recipe"] if file.name == "run.json" else tomllib.loads(text)
+    except (ValueError, KeyError, TypeError) as error:
+        kind = "a training run's record" if file.name == "run.json" else "TOML in UTF-8"
+        raise InputError(f"the recipe {source} is not {kind}: {error}") from None
     with validating(f"the recipe {source}"):
         recipe = Recipe.model_validate(content)
     if recipe.backbone and recipe.backbone.weights:

@@ -8,6 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from dropweights_export.recipes.schema import Augmentation
+from dropweights_export.training.scanner_effects import smooth_noise, vary_scanner
+
+_MOVES = {"flip", "flip_vertical", "quarter_turns", "rotation", "zoom", "shift", "shear", "warp"}
 
 
 def augment(pixels: Tensor, truth: Tensor, settings: Augmentation) -> tuple[Tensor, Tensor]:
@@ -20,7 +23,7 @@ def augment(pixels: Tensor, truth: Tensor, settings: Augmentation) -> tuple[Tens
         return (torch.rand(len(pixels), *shape, device=pixels.device) * 2 - 1) * limit
 
     images = pixels / 255
-    if any(settings.model_dump(exclude={"gamma", "brightness"}).values()):
+    if any(settings.model_dump(include=_MOVES).values()):
         angle = uniform(math.radians(settings.rotation))
         if settings.quarter_turns:
             angle += uniform(2).floor() * (math.pi / 2)
@@ -35,6 +38,9 @@ def augment(pixels: Tensor, truth: Tensor, settings: Augmentation) -> tuple[Tens
         # The sampling grid spans -1 to 1, so a share of the image is twice that in its units.
         affine = torch.cat([turn * scale, uniform(2 * settings.shift, 2, 1)], dim=2)
         grid = functional.affine_grid(affine, list(images.shape), align_corners=False)
+        if settings.warp:
+            field = smooth_noise(images, channels=2, cells=5).movedim(1, -1)
+            grid = grid + field * uniform(2 * settings.warp, 1, 1, 1)
         # A whole scan lies on black, but a crop's surroundings look like the crop.
         padding = "zeros" if truth.ndim == 2 else "reflection"
         move = partial(functional.grid_sample, grid=grid, padding_mode=padding, align_corners=False)
@@ -42,4 +48,11 @@ def augment(pixels: Tensor, truth: Tensor, settings: Augmentation) -> tuple[Tens
     if settings.gamma:
         exponent = uniform(settings.gamma, 1, 1, 1).exp()
         images = (images.clamp_min(1e-6).log() * exponent).exp()
+    images = vary_scanner(images, settings)
+    if settings.mixup:
+        share = torch.distributions.Beta(settings.mixup, settings.mixup).sample((len(images),))
+        share = share.minimum(1 - share).to(images.device)
+        images, truth = (
+            it.lerp(it.roll(1, 0), share.view(-1, *[1] * (it.ndim - 1))) for it in (images, truth)
+        )
     return images * (255 * uniform(settings.brightness, 1, 1, 1).exp()), truth

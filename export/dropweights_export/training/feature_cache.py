@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from dropweights_export.nn.networks import Ensemble, normalise
-from dropweights_export.recipes.schema import Augmentation, Recipe
-from dropweights_export.training.sampling import Labelled
+from dropweights_export.recipes.schema import Augmentation
+from dropweights_export.training.partition import Partition
+from dropweights_export.training.sampling import Labelled, draw
 
 MOST_BYTES = 4 * 2**30
 BATCH = 8
@@ -41,16 +42,21 @@ def frozen_outputs(ensemble: Ensemble, pixels: Tensor) -> Tensor:
 
 
 def cached(
-    ensemble: Ensemble, recipe: Recipe, training: Labelled, validation: Labelled
-) -> tuple[nn.Module, Labelled, Labelled]:
-    """What to train, and on what: unchanged where a cache would not hold or not fit."""
+    ensemble: Ensemble, parts: Partition, validation: Labelled
+) -> tuple[nn.Module, Labelled | None, Labelled]:
+    """What to train, the cached training part, and the validation part to go with them.
+
+    There is no cache where augmentation would make it wrong, or where it would not fit.
+    """
+    recipe, (pixels, truth) = parts.objective.recipe, validation
     backbone = recipe.backbone
     if backbone and backbone.frozen != "none" and recipe.augmentation == Augmentation():
-        images = len(training[0]) + len(validation[0])
-        if images * frozen_outputs(ensemble, training[0][:1]).nbytes <= MOST_BYTES:
+        images = len(parts.rows("train")) + len(pixels)
+        if images * frozen_outputs(ensemble, pixels[:1]).nbytes <= MOST_BYTES:
+            training = draw(parts, "train", pixels.device)
             return (
                 Remainder(ensemble),
                 (frozen_outputs(ensemble, training[0]), training[1]),
-                (frozen_outputs(ensemble, validation[0]), validation[1]),
+                (frozen_outputs(ensemble, pixels), truth),
             )
-    return ensemble, training, validation
+    return ensemble, None, validation

@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.progress import Progress
 
 from dropweights.datasets.names import listed
-from dropweights.uncertainty.risk_control import cases_needed
 from dropweights_export.training.run import Run
 
 
@@ -24,7 +23,7 @@ def showing(epochs: int) -> Iterator[Callable[[Run, float], None]]:
             nonlocal shown
             progress.update(bar, completed=done)
             if shown is None:
-                console.print(*_outlook(run), sep="\n")
+                console.print(_summary(run))
             if run.history and len(run.history) != shown:
                 last = run.history[-1]
                 console.print(
@@ -37,17 +36,10 @@ def showing(epochs: int) -> Iterator[Callable[[Run, float], None]]:
         yield show
 
 
-def _outlook(run: Run) -> Iterator[str]:
-    """What is worth knowing before hours of training rather than after them."""
-    sizes, target = Counter(image.part for image in run.images), run.recipe.referral
-    yield (
+def _summary(run: Run) -> str:
+    sizes, site = Counter(image.part for image in run.images), run.recipe.split.validation_site
+    return (
         f"Classes: {listed(run.classes, most=50)}. Images: {sizes['train']:,} to train on, "
-        f"{sizes['validation']:,} to validate and {sizes['calibration']:,} to calibrate."
+        f"{sizes['validation']:,} to validate{f' (the site {site!r})' if site else ''} "
+        f"and {sizes['calibration']:,} to calibrate."
     )
-    cases = len({image.group for image in run.images if image.part == "calibration"})
-    if cases < (needed := cases_needed(target.alpha, target.delta)):
-        yield (
-            f"Warning: a certificate needs at least {needed} patients to calibrate, and there are "
-            f"{cases}, so this run's release will refer every image. Add data, or raise the "
-            "recipe's split.calibration or referral.alpha."
-        )

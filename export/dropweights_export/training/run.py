@@ -1,10 +1,11 @@
 """A training run's folder. It holds no image, file name or patient id."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from pydantic import model_validator
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
@@ -22,9 +23,13 @@ Part = Literal["train", "validation", "calibration"]
 
 
 class RunImage(Record):
-    """An image, known by its `file`'s hash, with the numbers of its class and its group."""
+    """An image, with the numbers of its class and its group.
+
+    It is known by the hashes of its `file` and of its model input, `pixels`, which format 1 lacks.
+    """
 
     file: int
+    pixels: int | None = None
     label: int
     group: int
     part: Part
@@ -39,19 +44,44 @@ class Epoch(Record):
 
 
 class Run(Record):
-    """`run.json`. `data` is where the images were when the run was last trained."""
+    """`run.json`. `data` is where the images were when the run was last trained.
 
-    format_version: Literal[1] = 1
+    A fine-tuned run names its `parent`, and has `inherited` the hashes of the images that the
+    parent's weights had already seen.
+    """
+
+    format_version: Literal[2] = 2
     recipe: Recipe
     data: Path
     classes: tuple[str, ...]
     grouped: bool
+    parent: Path | None = None
     history: tuple[Epoch, ...] = ()
     images: tuple[RunImage, ...]
+    inherited: tuple[int, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, record: Any) -> Any:
+        """Format 1 drew every image equally often, whatever its site."""
+        with suppress(KeyError, TypeError):  # Validation names what is wrong with such a record.
+            if record["format_version"] == 1:
+                record["recipe"]["training"]["site_balance"] = 0
+                record["format_version"] = 2
+        return record
+
+    @property
+    def fitted_hashes(self) -> tuple[int, ...]:
+        """The hashes of every image that has had a say in the weights, here or in a parent."""
+        fitted = (image for image in self.images if image.part != "calibration")
+        own = {it for image in fitted for it in (image.file, image.pixels) if it is not None}
+        return tuple(sorted(own.union(self.inherited)))
 
     @property
     def best_epoch(self) -> int:
         """The index in `history` of the weights that are kept."""
+        if self.recipe.training.best_by == "last":
+            return len(self.history) - 1
         by_accuracy = self.recipe.training.best_by == "accuracy"
         ranks = [(-e.validation_accuracy * by_accuracy, e.validation_loss) for e in self.history]
         return ranks.index(min(ranks))

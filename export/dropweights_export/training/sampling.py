@@ -1,32 +1,46 @@
-"""A part of the data as tensors: whole images to classify, or random crops to segment."""
+"""A part of the data as tensors, and the order in which an epoch reads it."""
+
+from collections import Counter
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dropweights_export.recipes.schema import Recipe
 from dropweights_export.training.partition import Partition
 from dropweights_export.training.run import Part
 
 Labelled = tuple[Tensor, Tensor]
-"""Pixels, [images, channels, size, size], and class indices, [images] or [images, size, size]."""
+"""Pixels, [samples, channels, size, size], and their truth, [samples, ...]."""
 
 
-def draw(parts: Partition, part: Part, recipe: Recipe, device: torch.device) -> Labelled:
-    """Crops follow PyTorch's seed."""
-    rows = [row for row, image in enumerate(parts.images) if image.part == part]
-    if not recipe.segmentation:
-        pixels = torch.from_numpy(np.array([parts.pixels[row] for row in rows]))
-        return pixels.to(device), torch.tensor([parts.images[r].label for r in rows], device=device)
+def draw(parts: Partition, part: Part, device: torch.device) -> Labelled:
+    """Whole images, or crops that follow PyTorch's seed."""
+    samples = [
+        sample
+        for row in parts.rows(part)
+        for sample in parts.objective.samples(parts.pixels[row], parts.truths[row])
+    ]
+    pixels, truth = (torch.from_numpy(np.array(it)) for it in zip(*samples, strict=True))
+    return pixels.to(device), truth.to(device)
 
-    size, crops = recipe.segmentation.crop, []
-    for row in rows:
-        planes = np.concatenate([parts.pixels[row], parts.masks[row][None]])
-        planes = np.pad(
-            planes, [(0, 0), *((0, max(0, size - n)) for n in planes.shape[1:])], "symmetric"
-        )
-        for _ in range(recipe.segmentation.crops):
-            top, left = (int(torch.randint(n - size + 1, ())) for n in planes.shape[1:])
-            crops.append(planes[:, top : top + size, left : left + size].copy())
-    stacked = torch.from_numpy(np.array(crops)).to(device)
-    return stacked[:, :-1], stacked[:, -1]
+
+def site_weights(parts: Partition, balance: float) -> Tensor:
+    """How often an epoch reads each training sample, on average.
+
+    Within a class, a site's share goes with its size to the power 1 − `balance`. Each class keeps
+    its own share of the epoch, so that the probabilities are not skewed.
+    """
+    cells = [(parts.images[row].label, parts.sites[row]) for row in parts.rows("train")]
+    sizes, labels = Counter(cells), np.array([label for label, _ in cells])
+    weights = np.array([sizes[cell] ** -balance for cell in cells], np.float64)
+    weights *= np.bincount(labels)[labels] / np.bincount(labels, weights)[labels]
+    return torch.from_numpy(weights).repeat_interleave(parts.objective.samples_per_image)
+
+
+def epoch_order(weights: Tensor) -> Tensor:
+    """Shuffled indices, each as often as its weight says, rounded up or down at random."""
+    order = torch.randperm(len(weights))
+    if torch.allclose(weights, torch.ones_like(weights)):
+        return order
+    points = torch.randperm(len(weights)) + torch.rand(1, dtype=weights.dtype)
+    return order[torch.searchsorted(weights[order].cumsum(0)[:-1], points)]

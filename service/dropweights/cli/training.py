@@ -7,32 +7,66 @@ from typing import Annotated, Literal
 
 import typer
 
-from dropweights.cli import options
+from dropweights.cli import options, target
 from dropweights.cli.messages import announce_release, report_skip
 from dropweights.errors import InputError, printable
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(help="A built-in recipe's name, or a TOML file.")],
+    context: typer.Context,
+    recipe: Annotated[
+        str, typer.Argument(help="A built-in recipe's name, a TOML file, or a run's run.json.")
+    ],
     data: options.Data,
-    out: Annotated[Path, typer.Option(help="The run's folder. An unfinished run is resumed.")],
-    epochs: Annotated[int | None, typer.Option(help="Instead of the recipe's epochs.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Instead of the recipe's seed.")] = None,
+    out: Annotated[
+        Path, typer.Option(help="The folder to write the run to. An unfinished run is resumed.")
+    ],
+    parent: Annotated[
+        Path | None,
+        typer.Option("--from", help="Fine-tune: start from the weights of this training run."),
+    ] = None,
+    epochs: Annotated[
+        int | None, typer.Option(help="How many epochs to train.", show_default="the recipe's")
+    ] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(help="The seed for weights, batches and masks.", show_default="the recipe's"),
+    ] = None,
+    validation_site: Annotated[
+        str | None,
+        typer.Option(help="Leave this value of the `site` column out, and validate on it."),
+    ] = None,
+    device: Annotated[
+        str, typer.Option(help="Where to train: cpu, cuda or cuda:N. auto prefers a GPU.")
+    ] = "auto",
+    miss_cap: target.MissCap = None,
 ) -> None:
-    """Train an ensemble."""
+    """Train an ensemble on labelled images, or fine-tune one."""
     _require_pytorch()
     from dropweights.datasets.examples import read_examples
     from dropweights_export.recipes.schema import load_recipe
 
     chosen = load_recipe(recipe).changed("training", epochs=epochs, seed=seed)
+    chosen = chosen.changed("split", validation_site=validation_site)
     examples = read_examples(data, report_skip, chosen.task)
 
     # Only now, so that a fault in the recipe or the data is reported without waiting for PyTorch.
     from dropweights_export.training import loop
+    from dropweights_export.training.partition import objective_for
     from dropweights_export.training.progress import showing
 
+    if miss_cap:
+        classes = objective_for(examples, chosen).classes
+        wanted = target.read_target(context.params, classes, chosen.referral)
+        chosen = chosen.changed("referral", miss_caps=wanted.miss_caps)
+
+    def warn(text: str) -> None:
+        typer.echo(printable(f"Warning: {text}"), err=True)
+
     with showing(chosen.training.epochs) as show:
-        run = loop.train(chosen, data, examples, out, show)
+        run = loop.train(
+            chosen, data, examples, out, show, on_warning=warn, parent=parent, device=device
+        )
     best = run.history[run.best_epoch]
     typer.echo(
         f"Kept epoch {run.best_epoch + 1}, with validation accuracy "
@@ -42,12 +76,15 @@ def train(
 
 
 def export(
+    context: typer.Context,
     run: Annotated[Path, typer.Argument(help="A training run's folder.")],
     to: options.To,
     name: Annotated[
         str | None, typer.Option(help="The model's name.", show_default="the recipe's")
     ] = None,
-    data: Annotated[Path | None, typer.Option(help="The run's data, if it has moved.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="Where the run's images are now, if they have moved.")
+    ] = None,
     notes: Annotated[
         Path | None, typer.Option(help="Markdown for the model card, on the data and its limits.")
     ] = None,
@@ -60,15 +97,27 @@ def export(
             case_sensitive=False, help="fp16 is for GPUs, int8 for deep networks on CPUs."
         ),
     ] = "fp32",
+    alpha: target.Alpha = None,
+    confidence: target.Confidence = None,
+    miss_cap: target.MissCap = None,
+    sensitivity: target.Sensitivity = None,
+    prevalence: target.Prevalence = None,
+    set_level: target.SetLevel = None,
+    max_coverage: target.MaxCoverage = None,
+    measure: target.Measure = None,
+    cost: target.Cost = None,
 ) -> None:
-    """Write a run as the next, calibrated, version of a release."""
+    """Certify a training run, and write it as the next version of its model."""
     _require_pytorch()
     from dropweights_export import run_export
+    from dropweights_export.training.run import read_run
 
+    record = read_run(run)
+    wanted = target.read_target(context.params, record.classes, record.recipe.referral)
     try:
         text = notes.read_text(encoding="utf-8-sig") if notes else ""
     except UnicodeDecodeError:
-        raise InputError(f"{notes} is not UTF-8 text; save it as that") from None
+        raise InputError(f"{notes} is not UTF-8 text; save it with the encoding UTF-8") from None
     announce_release(
         run_export.export(
             run,
@@ -78,6 +127,7 @@ def export(
             notes=text,
             demonstration=demonstration,
             precision=precision,
+            target=wanted,
         )
     )
 
@@ -95,7 +145,10 @@ def explain(
     passes: Annotated[
         int | None,
         typer.Option(
-            min=2, max=1000, help="Masks per member.", show_default="the recipe's, at most 10"
+            min=2,
+            max=1000,
+            help="How many masks to draw for each member.",
+            show_default="the recipe's, at most 10",
         ),
     ] = None,
     frame: options.Frame = None,

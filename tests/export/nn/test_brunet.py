@@ -7,7 +7,7 @@ from dropweights_export.nn.layers import masked_layers
 from dropweights_export.nn.networks import build_ensemble
 from dropweights_export.recipes.schema import Augmentation, load_recipe
 from dropweights_export.training.augmentation import augment
-from dropweights_export.training.losses import dice_loss
+from dropweights_export.training.objectives import dice_loss
 
 
 def test_paper_brunet_has_the_papers_size_and_masks_throughout():

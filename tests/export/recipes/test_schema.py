@@ -21,7 +21,7 @@ def test_paper_cnn_is_the_papers_network():
 
 
 def test_members_differ_in_rate_and_may_share_a_trunk():
-    recipe = load_recipe("brain-mri")
+    recipe = load_recipe("small-cnn")
     own = build_ensemble(recipe.changed("network", shared_trunk=False), 4)
     shared = build_ensemble(recipe.changed("network", shared_trunk=True), 4)
     rates = [next(iter(masked_layers(member).values())).rate for member in shared.members]
@@ -65,3 +65,10 @@ def test_a_faulty_recipe_is_refused_by_key(old, new, named, tmp_path):
 def test_an_unknown_name_lists_the_built_in_recipes():
     with pytest.raises(InputError, match=r"brain-mri.*paper-cnn"):
         load_recipe("brian-mri")
+
+
+def test_a_waiver_or_code_applies_in_any_letter_case_and_only_to_a_class_of_the_data():
+    chest = load_recipe("chest-xray")
+    assert chest.target(["COVID19", "normal"]).miss_caps == {"COVID19": None}
+    assert chest.target(["normal", "pneumonia"]).miss_caps == {}
+    assert list(load_recipe("nuclei").codes(["background", "Nucleus"])) == ["Nucleus"]

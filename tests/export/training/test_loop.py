@@ -5,16 +5,18 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from dropweights import Predictor
 from dropweights.datasets.examples import read_examples
 from dropweights.errors import InputError
 from dropweights_export.recipes.schema import Augmentation, load_recipe
 from dropweights_export.run_export import export
 from dropweights_export.training.augmentation import augment
+from dropweights_export.training.data_checks import check_labels
 from dropweights_export.training.loop import train
-from dropweights_export.training.partition import check_labels, partition
-from dropweights_export.training.progress import showing
+from dropweights_export.training.partition import partition
 from dropweights_export.training.run import BEST, CHECKPOINT, read_run
 from tests import cells
+from tests.serving import cli
 from tests.shapes import write_shapes
 
 
@@ -99,7 +101,7 @@ def test_what_would_spoil_the_release_is_refused_before_training(data, recipe, t
     with pytest.raises(InputError, match="no class 'star'"):
         train(recipe.changed("referral", costs={"star": 2}), data, examples, folder)
     slipped = [replace(examples[0], label="dics"), *examples[1:]]
-    with pytest.raises(InputError, match=r"0000\.png has the label 'dics'.* slip for 'disc'"):
+    with pytest.raises(InputError, match=r"0000\.png has the label 'dics'.* typo of 'disc'"):
         train(recipe, data, slipped, folder)
     with pytest.raises(InputError, match="no split 'train', only 'dev'"):
         train(recipe, data, [replace(example, split="dev") for example in examples], folder)
@@ -107,18 +109,32 @@ def test_what_would_spoil_the_release_is_refused_before_training(data, recipe, t
     check_labels([replace(examples[0], label="rare tumour"), *examples[1:]])
 
 
-def test_too_few_cases_to_certify_are_announced_before_the_first_epoch(
-    data, recipe, run_folder, tmp_path, capsys
-):
-    with showing(1) as show:
-        train(recipe.changed("training", epochs=1), data, read_examples(data), tmp_path, show)
-    summary, warning, epoch = capsys.readouterr().err.splitlines()
+def test_the_command_warns_before_the_first_epoch(data, recipe_file, tmp_path):
+    line = ("train", recipe_file, "--data", data, "--out", tmp_path, "--epochs", 1)
+    done = cli(*line, "--miss-cap", "Disc=none", "--miss-cap", "square=0.5")
+    summary, warning, ring, _, epoch = done.stderr.splitlines()
+    assert "'ring' needs at least 11 patients to calibrate, and has 10" in ring
+    assert "--miss-cap ring=none" in ring
     assert summary.startswith("Classes: 'disc', 'ring', 'square'. Images:")
     assert "at least 59 patients to calibrate, and there are 30" in warning
     assert epoch.startswith("epoch 1/1")
-    with showing(12) as show:
-        show(read_run(run_folder), 12)
-    assert "Warning" not in capsys.readouterr().err
+
+
+def test_export_takes_another_target(run_folder, tmp_path):
+    cli("export", run_folder, "--to", tmp_path, "--alpha", 0.1, "--miss-cap", "ring=none")
+    summary = Predictor("shapes", repository=tmp_path).manifest.summary()
+    assert (summary.alpha, list(summary.waived)) == (0.1, ["ring"])
+
+
+def test_a_device_that_is_absent_or_full_gets_a_plain_error(data, recipe, tmp_path):
+    def exhaust(run, done):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    examples = read_examples(data)
+    with pytest.raises(InputError, match=r"no device 'cuda:99'.* one of: cpu"):
+        train(recipe, data, examples, tmp_path, device="cuda:99")
+    with pytest.raises(InputError, match=r"cpu ran out of memory.*training\.batch_size"):
+        train(recipe, data, examples, tmp_path, exhaust, device="CPU")
 
 
 def test_an_uncertified_export_never_outranks_a_certified_one(data, recipe, repository, tmp_path):

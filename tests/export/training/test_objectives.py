@@ -1,24 +1,32 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
+from dropweights import Predictor
+from dropweights.datasets.examples import Example, read_examples
+from dropweights.errors import InputError
 from dropweights_export.recipes.schema import Augmentation, Training, load_recipe
+from dropweights_export.run_export import export
 from dropweights_export.training.augmentation import augment
-from dropweights_export.training.losses import class_weights, training_loss
+from dropweights_export.training.loop import train
+from dropweights_export.training.objectives import objective_of
 from dropweights_export.training.optimisers import PATIENCE, Optimiser
 from dropweights_export.training.run import RECORD, read_run
 
 
 def test_class_weights_multiply_the_cross_entropy():
     recipe = load_recipe("paper-covid")
-    weights = class_weights(recipe, ("bacterial", "COVID19", "normal", "other", "viral"))
-    assert weights.tolist() == [2, 50, 2, 1, 1]
+    labels = ("bacterial", "COVID19", "normal", "other", "viral")
+    objective = objective_of(recipe, [Example(Path(it), it, None, None) for it in labels])
+    weights = objective.weights
+    assert weights.tolist() == [50, 2, 2, 1, 1]
     torch.manual_seed(0)
     logits, labels = torch.randn(10, 1, 5), torch.arange(10) % 5
-    found = training_loss(lambda _: logits, (torch.zeros(10, 3, 16, 16), labels), weights, recipe)
+    found = objective.loss(logits, objective.targets(labels))
     expected = functional.cross_entropy(logits[:, 0], labels, weights, reduction="none").mean()
     torch.testing.assert_close(found, expected)
 
@@ -59,3 +67,44 @@ def test_a_run_from_before_backbones_reads_the_same(run_folder, tmp_path):
     recipe["augmentation"] = {"flip": True, "shift": 0.05}
     (tmp_path / RECORD).write_text(json.dumps(record))
     assert read_run(tmp_path) == read_run(run_folder)
+
+
+@pytest.fixture
+def multi_label(recipe_file, tmp_path):
+    (tmp_path / "recipe.toml").write_text('task = "Multi-Label"' + recipe_file.read_text())
+    return load_recipe(tmp_path / "recipe.toml")
+
+
+def test_an_unknown_finding_is_left_out_of_the_loss_and_of_validation(multi_label, tmp_path):
+    for name in "ab":
+        (tmp_path / name).touch()
+    (tmp_path / "manifest.csv").write_text("path,Bar,Disc\na,1,\nb,0,1")
+    examples = read_examples(tmp_path, task="multi-label")
+    objective = objective_of(multi_label, examples)
+    truth = torch.stack([torch.from_numpy(row) for row in objective.truths(examples, [])])
+    logits = torch.tensor([[[0.5, 9.0]], [[1.0, 2.0]]], requires_grad=True)
+    expected = functional.binary_cross_entropy_with_logits(
+        torch.tensor([0.5, 1, 2]), torch.tensor([1.0, 0, 1]), reduction="none"
+    )
+    loss = objective.loss(logits, objective.targets(truth))
+    loss.backward()
+    torch.testing.assert_close(loss, expected.mean())
+    assert (logits.grad != 0).flatten().tolist() == [True, False, True, True]
+    losses, right = objective.judge(logits, truth)
+    torch.testing.assert_close(losses, expected)
+    assert right.tolist() == [True, False, True]
+
+
+def test_findings_train_and_export_and_never_become_joined_classes(
+    findings, multi_label, recipe_file, tmp_path
+):
+    with pytest.raises(InputError, match=r'joins several findings.* task = "multi-label"'):
+        train(load_recipe(recipe_file), findings, read_examples(findings), tmp_path / "run")
+    examples = read_examples(findings, task="multi-label")
+    recipe = multi_label.changed("training", batch_size=16)
+    train(recipe, findings, examples, tmp_path / "run")
+    predictor = Predictor(export(tmp_path / "run", tmp_path / "models"))
+    unseen = [it for it in examples if it.split == "test"]
+    answers = predictor.predict_many(it.path for it in unseen)
+    found = [{name for name, it in answer.findings.items() if it.present} for answer in answers]
+    assert sum(names == it.findings.present for names, it in zip(found, unseen, strict=True)) >= 90
