@@ -1,12 +1,14 @@
 """Made-up answers with known counts, for tests that need no model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from dropweights.calibration.collection import Observed
 from dropweights.datasets.examples import Example
-from dropweights.evaluation.classification import analyse
+from dropweights.evaluation.evaluators import evaluator_of
+from dropweights.evaluation.levels import read_levels
 from dropweights.evaluation.scoring import Scored
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.policy.decision import Decisions
@@ -42,6 +44,8 @@ def answers(images=200, wrong=0, referred=0, classes=("a", "b"), per_group=1, ab
     reasons = [[[] if ok else ["uncertain"]] for ok in accepted]
     reasons[:invalid] = [[["non_finite"]]] * invalid
     return Scored(
+        manifest(classes),
+        "0" * 64,
         Observed(examples, [None] * images, arrays, []),
         Decisions(assessment, np.zeros(images), [None] * images, assessment.scores, reasons),
         task.outcomes(arrays, assessment),
@@ -52,6 +56,7 @@ def answers(images=200, wrong=0, referred=0, classes=("a", "b"), per_group=1, ab
 def manifest(classes=("a", "b"), threshold=0.3, miss_caps=None, **fields):
     caps = miss_caps or {}
     risks = [CertifiedRisk(kind="miss", of=name, limit=cap) for name, cap in caps.items()]
+    risks = [CertifiedRisk(kind="selective", limit=0.05), *risks] if threshold else []
     return Manifest(
         name="made-up",
         version=1,
@@ -67,5 +72,13 @@ def manifest(classes=("a", "b"), threshold=0.3, miss_caps=None, **fields):
     )
 
 
-def results(scored, *settings, **fields):
-    return analyse(manifest(*settings, **fields), scored, ROOT)
+def view(scored, *settings, by=(), against=None, **fields):
+    """Settings, if there are any, replace the release's manifest."""
+    if settings or fields:
+        scored = replace(scored, manifest=manifest(*settings, **fields))
+    levels = {column: read_levels(scored.examples, column) for column in by}
+    return evaluator_of(scored.manifest).present(scored, ROOT, levels, against)
+
+
+def results(*arguments, **keywords):
+    return view(*arguments, **keywords).results

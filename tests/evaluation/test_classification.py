@@ -6,8 +6,9 @@ from scipy import stats
 from sklearn import metrics
 
 from dropweights.errors import InputError
-from dropweights.evaluation.report.verdict import judge, percent
-from tests.evaluation.answers import answers, results
+from dropweights.evaluation.report.formatting import percent
+from dropweights.evaluation.report.verdict import judge
+from tests.evaluation.answers import answers, results, view
 
 
 def test_counts_match_scikit_learn():
@@ -45,8 +46,9 @@ def test_counts_match_scikit_learn():
     ],
 )
 def test_the_bound_is_judged_by_an_exact_test(images, wrong, referred, status, tone):
-    found = results(answers(images, wrong, referred))
-    assert (found.bound.status, judge(found).tone) == (status, tone)
+    shown = view(answers(images, wrong, referred))
+    found = shown.results
+    assert (found.bound.status, judge(shown).tone) == (status, tone)
     if status != "untested":
         assert found.bound.p_value == pytest.approx(
             stats.binom.sf(wrong - 1, images - referred, 0.05)
@@ -59,8 +61,18 @@ def test_one_patient_with_many_errors_counts_once():
     assert bound.status == "above"
 
 
+def test_errors_that_gather_in_patients_with_many_images_are_warned_of():
+    scored = answers(1000, wrong=300)
+    groups = [f"MRN{row // 30}" if row < 300 else f"lone{row}" for row in range(1000)]
+    examples = [replace(it, group=name) for it, name in zip(scored.examples, groups, strict=True)]
+    shown = view(replace(scored, observed=replace(scored.observed, examples=examples)))
+    assert (shown.results.bound.status, judge(shown).tone) == ("confirmed", "caution")
+    assert "Over all images the rate is 30.0%" in judge(shown).warnings[0]
+
+
 def test_a_broken_miss_cap_leads_the_verdict():
-    found = results(answers(1000, wrong=24, referred=100), miss_caps={"b": 0.01})
+    shown = view(answers(1000, wrong=24, referred=100), miss_caps={"b": 0.01})
+    found = shown.results
     cap = found.miss_caps["b"]
     assert (found.bound.status, cap.status, cap.errors, cap.cases) == (
         "confirmed",
@@ -68,7 +80,7 @@ def test_a_broken_miss_cap_leads_the_verdict():
         12,
         500,
     )
-    assert judge(found).headline.startswith("The cap on missed b was broken")
+    assert judge(shown).headline.startswith("The cap on missed b was broken")
 
 
 GOOD = answers(100)
@@ -92,7 +104,7 @@ def changed(**fields):
     ],
 )
 def test_reservations_are_never_shown_as_good(scored, release, warning):
-    verdict = judge(results(scored, **release))
+    verdict = judge(view(scored, **release))
     assert verdict.tone != "good"
     assert [warning in text for text in verdict.warnings] == [True]
 

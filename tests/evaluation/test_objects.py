@@ -9,7 +9,7 @@ from sklearn.metrics import jaccard_score
 
 from dropweights.datasets.examples import Example
 from dropweights.datasets.label_maps import read_instances
-from dropweights.evaluation.objects import object_precision
+from dropweights.evaluation.segmentation.objects import object_precision
 
 
 def objects(mask):

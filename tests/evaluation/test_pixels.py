@@ -4,7 +4,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from dropweights.evaluation.intervals import ratio
-from dropweights.evaluation.pixels import Histogram, PassSample, joint_counts
+from dropweights.evaluation.segmentation.pixels import Histogram, PassSample, joint_counts
 
 
 @pytest.mark.parametrize("scale", [1, 1e-9])

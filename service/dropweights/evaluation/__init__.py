@@ -1,1 +1,1 @@
-"""Labelled data, calibration, metrics and reports."""
+"""Measuring a release on labelled images: its certified limits, metrics and reports."""

@@ -8,7 +8,6 @@ from scipy import stats
 from dropweights.uncertainty.measures import Flags, Floats, Indices
 
 _TAIL = 0.025
-_RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -31,13 +30,16 @@ def ratio(parts: Floats, wholes: Floats, groups: Indices) -> tuple[float, float,
     if not counted.any():
         return np.nan, np.nan, np.nan
     value = float(parts.sum() / wholes.sum())
-    member = np.unique(groups[counted], return_inverse=True)[1]
-    residuals = np.bincount(member, (parts - value * wholes)[counted])
-    if len(residuals) < 2:
-        return value, 0, 1
-    error = np.sqrt(len(residuals) * residuals.var(ddof=1)) / wholes.sum()
-    margin = float(stats.t.isf(_TAIL, len(residuals) - 1) * error)
-    return value, max(value - margin, 0), min(value + margin, 1)
+    reach = margin((parts - value * wholes)[counted] / wholes.sum(), groups[counted])
+    return value, max(value - reach, 0), min(value + reach, 1)
+
+
+def margin(influence: Floats, groups: Indices) -> float:
+    """Half of Student's 95% interval, for a figure whose error is the sum of each `influence`."""
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], influence)
+    if len(sums) < 2:
+        return np.inf
+    return float(stats.t.isf(_TAIL, len(sums) - 1) * np.sqrt(len(sums) * sums.var(ddof=1)))
 
 
 def share(hits: Flags, groups: Indices) -> Estimate:
@@ -48,9 +50,9 @@ def share(hits: Flags, groups: Indices) -> Estimate:
 def shares(hits: Flags, groups: Indices) -> list[Estimate]:
     """The share of each column of `hits`, which is [images, columns].
 
-    Resampling whole groups gives the variance, and so the number of independent images that the
+    The spread between groups gives the variance, and so the number of independent images that the
     data is worth. The interval is Clopper–Pearson's for that number (Korn and Graubard 1998).
-    Percentiles of the resamples would claim certainty whenever no error was seen.
+    Student's interval would claim certainty whenever no error was seen.
     """
     images, columns = hits.shape
     if not images:
@@ -62,10 +64,7 @@ def shares(hits: Flags, groups: Indices) -> list[Estimate]:
     worth = np.full(columns, float(len(sizes)))
     if 1 < len(sizes) < images:
         sums = np.stack([np.bincount(member, column) for column in hits.T], axis=1)
-        random = np.random.default_rng(0)
-        draws = (random.integers(len(sizes), size=len(sizes)) for _ in range(_RESAMPLES))
-        weights = (np.bincount(draw, minlength=len(sizes)) for draw in draws)
-        variance = np.var([w @ sums / (w @ sizes) for w in weights], axis=0)
+        variance = len(sizes) * (sums - np.outer(sizes, value)).var(axis=0, ddof=1) / images**2
         few_groups = (stats.t.ppf(_TAIL, images - 1) / stats.t.ppf(_TAIL, len(sizes) - 1)) ** 2
         # With no variation to learn from, each group counts as one image.
         varied = variance > 1e-20

@@ -1,6 +1,7 @@
 """Scores of probabilities, and of how well an uncertainty ranks errors. NaN means undefined.
 
-`probabilities` and `deviation` are [images, classes]; every other array is [images].
+`probabilities` and `deviation` are [images, classes]; every other array is [images]. A `truth` of
+−1 is a label outside the classes, to which the model gives a probability of 0.
 """
 
 import numpy as np
@@ -10,33 +11,34 @@ from sklearn import metrics
 from dropweights.uncertainty.measures import Flags, Floats, Indices
 
 BINS = 15
+LEAST_PROBABILITY = 2.0**-52
 _SHUFFLES = 20
 
 
 def nlpd(probabilities: Floats, truth: Indices) -> float:
     """Mean −log p[true] in nats (Ghoshal et al. 2020, eq. 32), with p at least 2⁻⁵²."""
-    return float(metrics.log_loss(truth, probabilities, labels=range(probabilities.shape[1])))
+    return float(-np.log(_of_truth(probabilities, truth).clip(LEAST_PROBABILITY)).mean())
 
 
 def brier(probabilities: Floats, truth: Indices) -> float:
     """Squared error against the one-hot label, summed over classes: 0 to 2."""
-    return rmse(probabilities, truth) ** 2 * int(probabilities.shape[1])
+    squares = np.square(_one_hot(truth, probabilities.shape[1]) - probabilities).sum(axis=1)
+    return float(np.mean(squares + (truth < 0)))
 
 
 def rmse(probabilities: Floats, truth: Indices) -> float:
     """Root of the squared error against the one-hot label, averaged over images and classes."""
-    one_hot = np.eye(probabilities.shape[1])[truth]
-    return float(metrics.root_mean_squared_error(one_hot.ravel(), probabilities.ravel()))
+    return float(np.sqrt(brier(probabilities, truth) / probabilities.shape[1]))
 
 
 def crps(probabilities: Floats, deviation: Floats, truth: Indices) -> float:
     """Mean CRPS of a Gaussian per class against the one-hot label (eq. 35, in closed form)."""
-    gap = np.eye(probabilities.shape[1])[truth] - probabilities
+    gap = _one_hot(truth, probabilities.shape[1]) - probabilities
     # The floor keeps z² finite, and leaves the limit for no spread: the absolute error.
     spread = np.maximum(deviation, 1e-100)
     z = gap / spread
     scores = gap * (2 * stats.norm.cdf(z) - 1) + spread * (2 * stats.norm.pdf(z) - np.pi**-0.5)
-    return float(scores.mean())
+    return float(scores.mean() + (truth < 0).sum() / scores.size)
 
 
 def confidence_bins(probabilities: Floats) -> Indices:
@@ -77,7 +79,7 @@ def spearman(x: Floats, y: Floats) -> float:
 
 def rank_correlation(uncertainty: Floats, probabilities: Floats, truth: Indices) -> float:
     """Spearman's ρ between uncertainty and the error 1 − p[true] (Ghoshal and Tucker, §6.4)."""
-    return spearman(uncertainty, 1 - probabilities[np.arange(len(truth)), truth])
+    return spearman(uncertainty, 1 - _of_truth(probabilities, truth))
 
 
 def shuffled_correlation(
@@ -87,3 +89,11 @@ def shuffled_correlation(
     random = np.random.default_rng(seed)
     shuffles = (random.permutation(truth) for _ in range(_SHUFFLES))
     return float(np.mean([rank_correlation(uncertainty, probabilities, s) for s in shuffles]))
+
+
+def _of_truth(probabilities: Floats, truth: Indices) -> Floats:
+    return np.where(truth < 0, 0, probabilities[np.arange(len(truth)), truth])
+
+
+def _one_hot(truth: Indices, classes: int) -> Floats:
+    return np.equal.outer(truth, np.arange(classes)).astype(np.float64)

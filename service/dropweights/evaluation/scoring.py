@@ -2,20 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from dropweights.calibration.collection import Look, Observed, among, observe
 from dropweights.datasets.examples import Example
 from dropweights.policy.decision import Decisions
 from dropweights.policy.fitting import judge
 from dropweights.predictor import Predictor
+from dropweights.release.manifest import Manifest
 from dropweights.tasks.base import Outcomes, any_wrong
-from dropweights.uncertainty.measures import Flags
+from dropweights.tasks.registry import task_of
+from dropweights.uncertainty.measures import Flags, Indices
+
+
+@dataclass(frozen=True)
+class Question:
+    """One finding, or with None the whole image. `accepted` is [images]."""
+
+    finding: str | None
+    outcomes: Outcomes
+    accepted: Flags
 
 
 @dataclass(frozen=True)
 class Scored:
     """`outcomes` is by question. `seen` marks the images that helped to make the release."""
 
+    manifest: Manifest
+    release: str
     observed: Observed
     decisions: Decisions
     outcomes: list[Outcomes]
@@ -26,10 +42,19 @@ class Scored:
         return self.observed.examples
 
     @property
+    def groups(self) -> Indices:
+        return self.observed.sample.cases.groups
+
+    @cached_property
+    def questions(self) -> list[Question]:
+        accepted = np.array([[not why for why in each] for each in self.decisions.by_question])
+        return list(map(Question, task_of(self.manifest).findings, self.outcomes, accepted.T))
+
+    @cached_property
     def accepted(self) -> Flags:
         return self.decisions.accepted
 
-    @property
+    @cached_property
     def wrong(self) -> Flags:
         return any_wrong(self.outcomes)
 
@@ -37,4 +62,5 @@ class Scored:
 def score(predictor: Predictor, examples: Sequence[Example], look: Look | None = None) -> Scored:
     observed = observe(predictor.run, predictor.manifest, examples, look)
     seen = among(observed["hashes"], predictor.release.seen().all)
-    return Scored(observed, *judge(predictor.policy, observed.sample), seen)
+    decisions, outcomes = judge(predictor.policy, observed.sample)
+    return Scored(predictor.manifest, predictor.release.hash, observed, decisions, outcomes, seen)

@@ -1,10 +1,10 @@
-"""The style of the report's charts, and those that both tasks have.
+"""The style of the report's charts, and those that several tasks have.
 
 No label or name from a user is ever drawn.
 """
 
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 import matplotlib.style
@@ -13,10 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from dropweights.evaluation.report.verdict import title
+from dropweights.evaluation.diagnostics import Diagnostics
+from dropweights.evaluation.intervals import Estimate
+from dropweights.evaluation.report.formatting import title
 from dropweights.evaluation.results import Evaluation
 
-Found = TypeVar("Found", bound=Evaluation)
+Found = TypeVar("Found")
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, RED, ORANGE = "#0072b2", "#d55e00", "#e69f00"
@@ -47,9 +49,53 @@ def draw(results: Found, charts: Iterable[Callable[[Axes, Found], None]]) -> dic
             chart(axes, results)
             if axes.get_legend_handles_labels()[0]:
                 axes.legend(loc="lower left", bbox_to_anchor=(-0.02, 1), ncols=2, columnspacing=1)
-            figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
-            drawn[chart.__name__.lstrip("_")] = svg.getvalue()
+            drawn[chart.__name__.lstrip("_")] = _as_svg(figure)
     return drawn
+
+
+def draw_diagnostics(classes: Mapping[str, Diagnostics]) -> dict[str, bytes]:
+    """For each class that has them, its ROC and precision-recall curves side by side, as SVG."""
+    drawn = {}
+    with matplotlib.style.context(["default", _STYLE]):
+        for name, it in classes.items():
+            if it.roc and it.precision_recall:
+                figure = Figure(figsize=(5.6, 2.8))
+                figure.subplots_adjust(left=0.12, right=0.96, top=0.9, bottom=0.17, wspace=0.42)
+                left, right = figure.subplots(1, 2)
+                left.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
+                left.plot(it.roc["false_positive_rate"], it.roc["sensitivity"])
+                _served(left, _complement(it.specificity), it.sensitivity)
+                _unit_square(left, "ROC", "1 − specificity", "Sensitivity")
+                curve = it.precision_recall
+                right.axhline(it.prevalence.value, ls="--", color=GREY, lw=1)
+                right.step(curve["recall"], curve["precision"], where="post")
+                _served(right, it.sensitivity, it.ppv)
+                _unit_square(right, "Precision-recall", "Sensitivity (recall)", "PPV (precision)")
+                drawn[name] = _as_svg(figure)
+    return drawn
+
+
+def _served(axes: Axes, x: Estimate, y: Estimate) -> None:
+    """Mark where the served label lies, with both intervals."""
+    if x.total and y.total:
+        across, up = ([[it.value - it.low], [it.high - it.value]] for it in (x, y))
+        axes.errorbar(x.value, y.value, up, across, fmt="ko", ms=4, lw=1)
+
+
+def _complement(it: Estimate) -> Estimate:
+    return Estimate(it.total - it.count, it.total, 1 - it.value, 1 - it.high, 1 - it.low)
+
+
+def _unit_square(axes: Axes, heading: str, x: str, y: str) -> None:
+    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xlabel=x, ylabel=y)
+    axes.set_title(heading, fontsize=9.5)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_ticks([0, 0.5, 1], ["0%", "50%", "100%"])
+
+
+def _as_svg(figure: Figure) -> bytes:
+    figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
+    return svg.getvalue()
 
 
 def reliability(axes: Axes, r: Evaluation) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from dropweights.evaluation.classification import ClassificationResults as Results
 from dropweights.evaluation.curves import READERS
 from dropweights.evaluation.report.charts import (
     BLUE,
@@ -13,7 +14,6 @@ from dropweights.evaluation.report.charts import (
     reliability,
     settling,
 )
-from dropweights.evaluation.results import Results
 
 
 def _referral(axes: Axes, r: Results) -> None:
@@ -47,9 +47,14 @@ def _tolerance(axes: Axes, r: Results) -> None:
     percent_axes(axes, y="Share of images")
 
 
-def _screening(axes: Axes, r: Results) -> None:
-    names = {"uncertainty_accuracy": "Uncertainty accuracy", "recall": "Recall"}
-    for key, label in (names | {"ppv": "PPV", "npv": "NPV"}).items():
+def _flagging(axes: Axes, r: Results) -> None:
+    names = {
+        "uncertainty_accuracy": "Uncertainty accuracy",
+        "recall": "Errors that are flagged",
+        "ppv": "Wrong if flagged",
+        "npv": "Right if not flagged",
+    }
+    for key, label in names.items():
         axes.plot(r.over_thresholds["threshold"], r.over_thresholds[key], label=label)
     _uncertainty_axis(axes, r, "Threshold")
     percent_axes(axes, y="Share of images")
@@ -78,4 +83,4 @@ def _uncertainty_axis(axes: Axes, r: Results, label: str) -> None:
     axes.set_xlabel(f"{label} ({r.measure.replace('_', ' ')}, 0 to 1)")
 
 
-CHARTS = _referral, _readers, _tolerance, _screening, _densities, _scatter, reliability, settling
+CHARTS = _referral, _readers, _tolerance, _flagging, _densities, _scatter, reliability, settling

@@ -1,48 +1,47 @@
-"""An evaluation as one HTML page that loads nothing and runs nothing."""
+"""Reports as single HTML pages that load nothing and run nothing."""
 
 from base64 import b64encode
 from collections.abc import Mapping
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dropweights.evaluation.report import (
-    charts,
-    classification_charts,
-    segmentation_charts,
-    verdict,
-)
-from dropweights.evaluation.results import Case, MaskResults
+from dropweights.evaluation.report import charts, formatting, shared_tables
+from dropweights.evaluation.report.notes import render_notes
+from dropweights.evaluation.report.presentation import Presentation
+from dropweights.evaluation.report.verdict import judge
 
 
-def render(results: verdict.AnyResults, panels: Mapping[Case, bytes] | None = None) -> str:
+def render(view: Presentation[Any], panels: Mapping[Any, bytes] | None = None) -> str:
     """`panels` are PNG pictures of a segmentation's best and worst cases."""
-    if isinstance(results, MaskResults):
-        drawn, scores = charts.draw(results, segmentation_charts.CHARTS), verdict.MASK_SCORES
-    else:
-        drawn, scores = charts.draw(results, classification_charts.CHARTS), verdict.SCORES
+    return fill(
+        f"{view.results.task}.html.jinja",
+        r=view.results,
+        view=view,
+        verdict=judge(view),
+        shared=shared_tables,
+        tables=view.tables(),
+        charts=view.charts(),
+        class_charts=charts.draw_diagnostics(view.results.diagnostics),
+        panels=panels or {},
+    )
+
+
+def fill(template: str, **values: object) -> str:
+    """A template extends `base.html.jinja`, and takes its pieces from `parts.html.jinja`."""
     environment = Environment(
-        loader=PackageLoader("dropweights.evaluation.report", "."),
+        loader=PackageLoader("dropweights.evaluation.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters.update(
-        percent=verdict.percent,
-        number=verdict.number,
-        interval=verdict.interval,
-        counted=verdict.counted,
-        span=verdict.span,
+        percent=formatting.percent,
+        number=formatting.number,
+        interval=formatting.interval,
+        counted=formatting.counted,
+        markdown=render_notes,
         base64=lambda content: b64encode(content).decode(),
     )
-    return environment.get_template(f"{results.task}.html.jinja").render(
-        r=results,
-        verdict=verdict.judge(results),
-        charts=drawn,
-        panels=panels or {},
-        checks=verdict.checks(results),
-        overlaps=verdict.OVERLAPS,
-        reasons=verdict.REASONS,
-        scores=scores,
-        statuses=verdict.STATUSES,
-    )
+    return environment.get_template(template).render(values)

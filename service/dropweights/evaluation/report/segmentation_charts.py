@@ -15,19 +15,19 @@ from dropweights.evaluation.report.charts import (
     reliability,
     settling,
 )
-from dropweights.evaluation.report.verdict import title
-from dropweights.evaluation.results import Joint, MaskResults
+from dropweights.evaluation.report.formatting import title
+from dropweights.evaluation.segmentation.results import Joint, MaskResults
 from dropweights.uncertainty.measures import MeasureName
 
 
 def _scores(axes: Axes, r: MaskResults) -> None:
-    x, y, kept = (np.array(r.scatter[key]) for key in ("score", "dice", "accepted"))
+    x, y, kept = (np.array(r.scatter[key]) for key in ("score", "judged_dice", "accepted"))
     axes.plot(x[kept], y[kept], ".", alpha=0.6, label="Accepted")
     axes.plot(x[~kept], y[~kept], "x", ms=5, color=ORANGE, label="Referred")
     axes.axhline(r.dice_floor, ls="--", color=GREY, label="Dice floor")
     if r.certificate.threshold is not None:
         axes.axvline(r.certificate.threshold, color="black", ls=":", label="Certified threshold")
-    axes.set(xlabel="Referral score (1 − expected Dice)", ylabel="Dice")
+    axes.set(xlabel="Referral score (1 − expected Dice)", ylabel="Dice, as the floor judges it")
 
 
 def _objects(axes: Axes, r: MaskResults) -> None:

@@ -1,160 +1,80 @@
 """An evaluation for a terminal, and as JSON."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from typing import Any
 
+import rich.table
 from pydantic_core import to_json
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
 
 from dropweights.errors import printable
-from dropweights.evaluation.intervals import Estimate
-from dropweights.evaluation.report.verdict import (
-    MASK_SCORES,
-    OVERLAPS,
-    REASONS,
-    SCORES,
-    STATUSES,
-    AnyResults,
-    checks,
-    counted,
-    interval,
-    judge,
-    number,
-    percent,
-    span,
-    title,
-)
-from dropweights.evaluation.results import MaskResults, Results
+from dropweights.evaluation.report import shared_tables
+from dropweights.evaluation.report.formatting import counted
+from dropweights.evaluation.report.presentation import Presentation
+from dropweights.evaluation.report.table import Cell, Table
+from dropweights.evaluation.report.verdict import judge
+from dropweights.evaluation.results import Evaluation
 
+_ROOMY_COLUMNS = 6
 _COLOURS = {"good": "green", "caution": "yellow", "bad": "red"}
-_MISTAKES = 5
-
-Rows = tuple[Sequence[str], Iterable[Sequence[str]]]
-"""A table's headers and its rows."""
 
 
-def as_json(results: AnyResults) -> bytes:
+def as_json(view: Presentation[Any]) -> bytes:
     """One line of UTF-8, with null for what is undefined."""
-    return to_json({"verdict": judge(results), **vars(results)}, inf_nan_mode="null")
+    return to_json({"verdict": judge(view), **vars(view.results)}, inf_nan_mode="null")
 
 
-def show(r: AnyResults) -> None:
-    """Print the verdict and the main tables. Labels and file names are never read as markup."""
+def show(view: Presentation[Any]) -> None:
+    """Print the verdict and the tables. Labels and file names are never read as markup."""
     console = Console(markup=False, emoji=False, highlight=False)
-
-    verdict = judge(r)
+    r: Evaluation = view.results
+    verdict = judge(view)
     size = f"{counted(r.images, 'image')} in {counted(r.groups, 'group')}"
     console.print(f"{r.model} version {r.version} on {printable(r.split or 'all')}: {size}\n")
     console.print(printable(verdict.headline), style=f"bold {_COLOURS[verdict.tone]}")
-    console.print(verdict.advice, end="\n\n")
+    console.print(printable(verdict.advice), end="\n\n")
     for warning in verdict.warnings:
         console.print(f"Warning: {printable(warning)}", style="yellow")
+    for term in verdict.terms:
+        console.print(f"Certificate: {printable(term)}")
     for finding in verdict.findings:
         console.print(f"- {printable(finding)}")
+    console.print("\nThe range under a figure is its 95% interval.")
 
-    tables = _of_masks(r) if isinstance(r, MaskResults) else _of_labels(r)
-    unreadable: Rows = ("Could not be read", "Why"), ((f.file, f.error) for f in r.unreadable)
-    for headers, rows in (*tables, unreadable):
-        grid = Table(*(Column(header, overflow="fold") for header in headers), box=box.SIMPLE_HEAD)
-        for row in rows:
-            grid.add_row(*map(printable, row))
-        if grid.row_count:
-            console.print(grid)
-
-
-def _decisions(r: AnyResults, shares: dict[str, Estimate]) -> Iterator[Rows]:
-    shares = shares | {"Accepted": r.accepted}
-    shares |= {
-        f"Referred: {REASONS[why].lower()}": e for why, e in r.referred_by_reason.items() if e.count
-    }
-    yield (
-        ("", "Images", "Share", "95% interval"),
-        ((n, f"{e.count}/{e.total}", percent(e.value), interval(e)) for n, e in shares.items()),
-    )
-    yield (
-        ("Bound", "Limit", "Cases", "Rate", "Per image", "Result"),
-        (
-            (name, percent(c.limit), f"{c.errors}/{c.cases}", *rates, STATUSES[c.status])
-            for name, c in checks(r).items()
-            for rates in [(percent(c.rate), percent(c.per_image.value))]
-        ),
-    )
+    tiles = view.tiles()
+    for table in (
+        Table(list(tiles), [tiles.values()], words=range(len(tiles))),
+        shared_tables.referrals(r),
+        shared_tables.limits(r.checks if r.certificate.certified else [], view.row_name),
+        shared_tables.diagnostics(r),
+        shared_tables.stated_prevalence(r),
+        *view.tables().values(),
+        *shared_tables.subgroups(r, view.row_name),
+        shared_tables.comparison(r.comparison),
+        shared_tables.unreadable(r),
+    ):
+        print_table(console, table)
 
 
-def _scores(r: AnyResults, scores: dict[str, tuple[str, str]]) -> Rows:
-    return (
-        ("Score", "Value", "Meaning"),
-        ((name, number(getattr(r, key)), meaning) for key, (name, meaning) in scores.items()),
-    )
+def print_table(console: Console, table: Table) -> None:
+    """Nothing is printed for a table without rows."""
+    if not table.rows:
+        return
+    gap = 0 if len(table.headers) > _ROOMY_COLUMNS else 1
+    grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, gap, 0, 0))
+    for index, header in enumerate(table.headers):
+        side: Any = "left" if index in table.words else "right"
+        grid.add_column(printable(header), overflow="fold", justify=side)
+    for row in table.rows[: table.brief]:
+        grid.add_row(*map(_lines, row))
+    console.print()
+    if table.title:
+        console.print(printable(table.title), style="bold")
+    console.print(grid)
 
 
-def _of_labels(r: Results) -> Iterator[Rows]:
-    right = r.accepted_accuracy.count + r.referred_accuracy.count
-    overall = Estimate(right, r.images, r.accuracy, *r.accuracy_interval)
-    yield from _decisions(r, {"Accuracy": overall, "Accuracy when accepted": r.accepted_accuracy})
-    yield (
-        ("Class", "Images", "Recall", "95% interval", "Referred", "Missed"),
-        (
-            (
-                name,
-                str(c.recall.total),
-                percent(c.recall.value),
-                interval(c.recall),
-                percent(c.referred.value),
-                percent(c.missed.value),
-            )
-            for name, c in r.per_class.items()
-        ),
-    )
-    # A list, since a matrix of 20 named classes fits no terminal.
-    confusions = [
-        (count, truth, predicted)
-        for truth, row in zip(r.classes, r.confusion_matrix, strict=True)
-        for predicted, count in zip(r.classes, row, strict=True)
-        if count and truth != predicted
-    ]
-    yield (
-        ("Commonest confusions", "Labelled as", "Images"),
-        ((a, b, str(count)) for count, a, b in sorted(confusions, reverse=True)[:_MISTAKES]),
-    )
-    yield _scores(r, SCORES)
-    yield (
-        ("Most confident errors", "Truth", "Labelled as", "Probability"),
-        (
-            (m.file, m.truth, m.predicted, percent(m.probability))
-            for m in r.confident_errors[:_MISTAKES]
-        ),
-    )
-
-
-def _of_masks(r: MaskResults) -> Iterator[Rows]:
-    yield (
-        ("At source size", "Value", "95% interval"),
-        ((n, number(getattr(r, key)), span(r.intervals[key])) for key, (n, _) in OVERLAPS.items()),
-    )
-    yield from _decisions(r, {f"Dice below {r.dice_floor:g}": r.poor})
-    yield (
-        ("Class", "Images", "IoU", "Recall", "Precision"),
-        (
-            (name, str(c.images), *map(number, (c.iou, c.recall, c.precision)))
-            for name, c in r.per_class.items()
-        ),
-    )
-    yield _scores(r, MASK_SCORES)
-    yield (
-        ("Uncertainty", "AUROC for wrong pixels"),
-        ((title(name), number(v)) for name, v in r.pixel_auroc.items()),
-    )
-    for heading, cases in (("Worst cases", r.worst), ("Best cases", r.best)):
-        yield (
-            (heading, "IoU", "Dice", "Score", "Decision"),
-            [
-                (
-                    c.file,
-                    *map(number, (c.iou, c.dice, c.score)),
-                    "accept" if c.accepted else "refer",
-                )
-                for c in cases
-            ],
-        )
+def _lines(cell: Cell) -> str:
+    """A short interval keeps a table of four of them within 80 columns."""
+    detail = re.sub(r"(?<=\d)%? to (?=[\d>])", "–", cell.detail)
+    return "\n".join(map(printable, filter(None, (cell.text, detail))))

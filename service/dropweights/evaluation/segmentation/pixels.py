@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
 from dropweights.evaluation.curves import MEASURES, Curve, ceiling
-from dropweights.evaluation.results import Joint
+from dropweights.evaluation.segmentation.results import Joint
 from dropweights.uncertainty.measures import Flags, Floats, MeasureName, Measures
 
 PAPERS_MEASURES: tuple[MeasureName, ...] = ("aleatoric", "epistemic")

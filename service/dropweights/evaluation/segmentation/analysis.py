@@ -1,34 +1,37 @@
 """From a segmentation's answers on images with true masks to every figure of an evaluation."""
 
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dropweights.datasets.label_maps import read_mask
-from dropweights.datasets.splits import group_indices
 from dropweights.evaluation import curves, metrics
-from dropweights.evaluation.decisions import SCATTER_POINTS, no_valid_score, relative, tally
+from dropweights.evaluation.comparison import Figures, decision_figures
 from dropweights.evaluation.intervals import Estimate, ratio, share
-from dropweights.evaluation.mask_comparison import ScoredMasks
-from dropweights.evaluation.objects import IOU_THRESHOLDS
-from dropweights.evaluation.pixels import PAPERS_MEASURES, joint_counts
-from dropweights.evaluation.results import Bin, Case, ClassOverlap, Joint, MaskResults
-from dropweights.imaging.decoding import decode
-from dropweights.predictor import Predictor
-from dropweights.release.manifest import Manifest
-from dropweights.segmentation.panel import draw_panel
+from dropweights.evaluation.overview import (
+    SCATTER_POINTS,
+    Columns,
+    no_valid_score,
+    overview,
+    relative,
+)
+from dropweights.evaluation.results import Bin
+from dropweights.evaluation.segmentation.objects import IOU_THRESHOLDS
+from dropweights.evaluation.segmentation.pixels import PAPERS_MEASURES, joint_counts
+from dropweights.evaluation.segmentation.results import Case, ClassOverlap, Joint, MaskResults
+from dropweights.evaluation.segmentation.scoring import ScoredMasks
+from dropweights.tasks.segmentation import SegmentationTask
 from dropweights.tasks.segmentation import dice as class_dice
-from dropweights.uncertainty.measures import Floats, measure
+from dropweights.uncertainty.measures import Floats, Indices, measure
 
 _CASES = 3
 
 
-def analyse_masks(manifest: Manifest, scored: ScoredMasks, root: Path) -> MaskResults:
+def analyse(scored: ScoredMasks, root: Path) -> MaskResults:
     """Files are named from `root`. Figures made from probabilities skip non-finite answers."""
     arrays, accepted, histograms = scored.observed.arrays, scored.accepted, scored.counts.histograms
-    dice, score, groups = _pooled_dice(scored), arrays["score"], group_indices(scored.examples)
+    dice, judged, score = _pooled_dice(scored), _judged_dice(scored), arrays["score"]
+    manifest, groups = scored.manifest, scored.groups
     finite, poor = np.isfinite(score), scored.wrong
     if not finite.any():
         raise no_valid_score()
@@ -50,12 +53,12 @@ def analyse_masks(manifest: Manifest, scored: ScoredMasks, root: Path) -> MaskRe
     binned, right, stated = arrays["bins"].sum(axis=0)
     nlpd, brier = (arrays["losses"].sum(axis=0) / binned.sum()).tolist()
     aurocs = {name: histogram.auroc() for name, histogram in histograms.items()}
-    best, worst = _extremes(scored, root)
+    best, worst = extremes(scored, root)
     order = np.random.default_rng(manifest.certificate.seed).permutation(np.flatnonzero(finite))
     shown = np.sort(order[:SCATTER_POINTS])
 
     return MaskResults(
-        **tally(manifest, scored, root),
+        **overview(scored, root),
         **values,
         intervals={name: estimate[1:] for name, estimate in estimates.items()},
         dice_floor=manifest.summary().dice_floor,
@@ -66,7 +69,7 @@ def analyse_masks(manifest: Manifest, scored: ScoredMasks, root: Path) -> MaskRe
             "precision": arrays["precision"].mean(axis=0).tolist(),
         },
         per_class={
-            name: _of_class(arrays["areas"][..., index])
+            name: _of_class(arrays["areas"][..., index], groups)
             for index, name in enumerate(manifest.classes)
         },
         best=list(best.values()),
@@ -86,7 +89,7 @@ def analyse_masks(manifest: Manifest, scored: ScoredMasks, root: Path) -> MaskRe
         auroc=aurocs["entropy"],
         pixel_auroc=aurocs,
         score_auroc=metrics.auroc(score[finite], poor[finite]),
-        score_spearman=metrics.spearman(score[finite], -dice[finite]),
+        score_spearman=metrics.spearman(score[finite], -judged[finite]),
         densities={name: it.densities() for name, it in histograms.items()},
         over_pixel_referral={name: it.over_referral() for name, it in histograms.items()},
         against_probability=scored.counts.against_probability(),
@@ -95,49 +98,50 @@ def analyse_masks(manifest: Manifest, scored: ScoredMasks, root: Path) -> MaskRe
         scatter={
             "score": score[shown].tolist(),
             "dice": dice[shown].tolist(),
+            "judged_dice": judged[shown].tolist(),
             "accepted": accepted[shown].tolist(),
         },
     )
 
 
-def case_panels(
-    predictor: Predictor, scored: ScoredMasks, root: Path, images: bool = False
-) -> dict[Case, bytes]:
-    """A PNG of each best and worst case, which is segmented again so that no map need be kept.
-
-    Without `images`, they show masks and maps but none of the source's pixels.
-    """
-    manifest = predictor.manifest
-    best, worst = _extremes(scored, root)
-
-    def draw(row: int) -> bytes:
-        example = scored.examples[row]
-        found = predictor.predict(example.path, maps=("aleatoric", "epistemic")).segmentation
-        assert found
-        truth = read_mask(example, found.mask.shape, len(manifest.classes))
-        image = decode(example.path).image if images else None
-        panel = draw_panel(found, image, truth, side=200, columns=6)
-        panel.save(png := BytesIO(), "PNG")
-        return png.getvalue()
-
-    return {case: draw(row) for row, case in (best | worst).items()}
+def columns(scored: ScoredMasks) -> Columns:
+    """Each image's overlap with its true mask."""
+    dice, by_class = _pooled_dice(scored), class_dice(scored.observed["areas"])[:, 1:].T.tolist()
+    names = [f"dice_{name}" for name in scored.manifest.capped_classes]
+    return {
+        "dice": dice.tolist(),
+        "iou": _iou(dice).tolist(),
+        "mean_precision": scored.observed["precision"].mean(axis=1).tolist(),
+        **dict(zip(names, by_class, strict=True)),
+    }
 
 
-def _extremes(scored: ScoredMasks, root: Path) -> tuple[dict[int, Case], dict[int, Case]]:
+def figures(scored: ScoredMasks) -> Figures:
+    """A class's Dice counts in the images that truly hold it."""
+    areas = scored.observed["areas"]
+    by_class = np.where(areas[:, 0] > 0, class_dice(areas), np.nan)[:, 1:].T
+    names = [f"Dice of {name}" for name in scored.manifest.capped_classes]
+    overlaps = {"Dice": _pooled_dice(scored), **dict(zip(names, by_class, strict=True))}
+    return overlaps | decision_figures(scored)
+
+
+def extremes(scored: ScoredMasks, root: Path) -> tuple[dict[int, Case], dict[int, Case]]:
     """The best and the worst cases by their row, the most extreme first. None is in both."""
     arrays, dice, accepted = scored.observed.arrays, _pooled_dice(scored), scored.accepted
+    judged = _judged_dice(scored)
 
     def case(row: int) -> Case:
         return Case(
             file=relative(scored.examples[row].path, root),
             iou=float(_iou(dice[row])),
             dice=float(dice[row]),
+            judged_dice=float(judged[row]),
             mean_precision=float(arrays["precision"][row].mean()),
             score=float(arrays["score"][row]),
             accepted=bool(accepted[row]),
         )
 
-    rows = np.argsort(dice, kind="stable").tolist()
+    rows = np.lexsort((dice, judged)).tolist()
     worst = min(_CASES, (len(rows) + 1) // 2)
     return {r: case(r) for r in rows[worst:][::-1][:_CASES]}, {r: case(r) for r in rows[:worst]}
 
@@ -146,15 +150,25 @@ def _pooled_dice(scored: ScoredMasks) -> Floats:
     return class_dice(scored.observed["areas"][..., 1:].sum(axis=-1, keepdims=True))[:, 0]
 
 
+def _judged_dice(scored: ScoredMasks) -> Floats:
+    return SegmentationTask(scored.manifest).dice(scored.observed["areas"])
+
+
 def _iou(dice: Floats) -> Floats:
     return np.asarray(dice / (2 - dice))
 
 
-def _of_class(areas: Floats) -> ClassOverlap:
+def _of_class(areas: Floats, groups: Indices) -> ClassOverlap:
     true, found, both = areas.sum(axis=0)
     with np.errstate(invalid="ignore"):
-        shares = both / np.array([true + found - both, true, found])
-    return ClassOverlap(int(np.count_nonzero(areas[:, 0])), int(true), *shares.tolist())
+        dice, iou, recall, precision = (
+            both / np.array([(true + found) / 2, true + found - both, true, found])
+        ).tolist()
+    holds = np.sign(areas[:, 0])
+    mean, low, high = ratio(class_dice(areas[..., None])[:, 0] * holds, holds, groups)
+    return ClassOverlap(
+        int(holds.sum()), int(true), dice, iou, recall, precision, mean, (low, high)
+    )
 
 
 def _by_passes(samples: Floats) -> dict[int, Joint]:

@@ -8,18 +8,16 @@ import numpy as np
 from dropweights.backends.protocol import Outputs
 from dropweights.datasets.examples import Example
 from dropweights.datasets.label_maps import Mask, read_instances
-from dropweights.evaluation.metrics import BINS, confidence_bins
-from dropweights.evaluation.objects import object_precision
-from dropweights.evaluation.pixels import PassSample, PixelCounts
+from dropweights.evaluation.metrics import BINS, LEAST_PROBABILITY, confidence_bins
 from dropweights.evaluation.scoring import Scored, score
+from dropweights.evaluation.segmentation.objects import object_precision
+from dropweights.evaluation.segmentation.pixels import PassSample, PixelCounts
 from dropweights.imaging.preprocessing import Pixels
 from dropweights.inputs import ModelInput
 from dropweights.predictor import Predictor
 from dropweights.tasks.base import Arrays, GraphRunner
 from dropweights.tasks.segmentation import SegmentationTask, overlap_areas
 from dropweights.uncertainty.measures import Floats, Measures, softmax
-
-_LEAST_PROBABILITY = 2.0**-52
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ def _compare(
         level = confidence_bins(p)
         bins[:] += [np.bincount(level, it, BINS) for it in (None, right, p.max(axis=1))]
         given = p[np.arange(len(p)), true].astype(np.float64)
-        losses[0] -= np.log(given.clip(_LEAST_PROBABILITY, 1)).sum()
+        losses[0] -= np.log(given.clip(LEAST_PROBABILITY, 1)).sum()
         losses[1] += (np.square(p, dtype=np.float64).sum(axis=1) - 2 * given + 1).sum()
 
     inference = task.infer(run, [item], watch=watch)

@@ -1,0 +1,1 @@
+"""Evaluating masks: overlap, objects, and the uncertainty of pixels."""
