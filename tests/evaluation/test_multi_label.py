@@ -9,6 +9,12 @@ from typer.testing import CliRunner
 from dropweights import Predictor
 from dropweights.cli import app
 from dropweights.datasets.examples import finding_matrix, read_examples
+from dropweights.evaluation.report.page import render
+from dropweights.evaluation.report.verdict import judge
+from dropweights.evaluation.scoring import score
+from dropweights.policy.decision import Policy
+from dropweights.release.manifest import Acceptance
+from tests.evaluation.answers import view
 from tests.evaluation.test_report import Page
 from tests.findings import FINDINGS
 
@@ -70,3 +76,22 @@ def test_the_terminal_has_a_row_for_each_finding(evaluate, findings):
     text = " ".join(done.stdout.split())
     assert all(f"Wrong on {name}" in text for name in FINDINGS)
     assert "for each finding on its own" in text
+
+
+def test_an_uncertified_finding_leaves_the_others_judged(findings, findings_repository):
+    predictor = Predictor(findings_repository / "findings")
+    certificate = predictor.manifest.certificate
+    lacking = {
+        "findings": certificate.findings | {"Ring": Acceptance(shortfall="too few rings")},
+        "risks": tuple(risk for risk in certificate.risks if risk.of != "Ring"),
+    }
+    update = {"certificate": certificate.model_copy(update=lacking)}
+    predictor.manifest = predictor.manifest.model_copy(update=update)
+    predictor.policy = Policy(predictor.manifest, predictor.policy.novelty)
+    examples = [it for it in read_examples(findings, task="multi-label") if it.split == "test"]
+    shown = view(score(predictor, examples))
+    found, verdict = shown.results, judge(shown)
+    assert (found.accepted.count, found.bound, verdict.tone) == (0, None, "caution")
+    assert {check.of for check in found.checks} == {"Bar", "Disc"}
+    assert "Nothing is certified for Ring" in " ".join(verdict.terms)
+    assert "too few rings" in Page(render(shown)).text

@@ -64,6 +64,12 @@ def test_unusable_columns_are_refused(column, asked, message):
         levels(column, [f"x{number}" for number in range(30)], asked)
 
 
+def test_the_column_that_gives_the_groups_is_refused_under_any_name():
+    example = Example(Path("a"), "a", "7", None, columns={"nhs": "7", "group": "7"})
+    with pytest.raises(InputError, match="identifies patients"):
+        read_levels([example], "NHS")
+
+
 def test_a_subgroup_that_breaks_a_limit_is_named_though_the_whole_holds():
     release = calibrated(patients(400, seed=1), alpha=0.1)
     site = np.where(np.arange(2000) < 100, "B", "A")

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from dropweights.datasets.examples import Example
-from dropweights.datasets.names import fold, listed, one_spelling
+from dropweights.datasets.layout import Columns
+from dropweights.datasets.names import fold, listed, one_spelling, word
 from dropweights.datasets.splits import group_indices
 from dropweights.errors import InputError
 
@@ -21,7 +22,6 @@ _AGE_EDGES = (18.0, 40.0, 60.0, 80.0)
 _YEARS = {"": 1, "y": 1, "m": 1 / 12, "w": 7 / 365.25, "d": 1 / 365.25}
 _NUMBER = re.compile(r"([-+]?\d{1,15}(?:[.,]\d+)?) ?(|[ymwd]|years?|yrs?|months?|weeks?|days?)")
 _CODE_WORDS = {"id", "code", "site", "centre", "center", "hospital", "scanner", "device", "reader"}
-_IDENTIFYING = re.compile(r"path|mask|group|mrn|(patient|subject)[ _]?(id|name)?")
 
 
 @dataclass(frozen=True)
@@ -55,17 +55,27 @@ def read_levels(examples: Sequence[Example], column: str) -> Levels:
 
 
 def _cells(examples: Sequence[Example], column: str) -> list[str]:
-    if _IDENTIFYING.fullmatch(fold(column)):
+    filled = {name for example in examples for name, cell in example.columns.items() if cell}
+    usable = sorted(name for name in filled if not _identifies(examples, name))
+    if fold(column) in filled - set(usable):
         raise InputError(
             f"--by {column}: that column identifies patients or files, which no report shows; "
             "use --cases for a row per image"
         )
-    filled = {name for example in examples for name, cell in example.columns.items() if cell}
     if fold(column) not in filled:
-        usable = sorted(name for name in filled if not _IDENTIFYING.fullmatch(name))
         advice = f"choose from {listed(usable, 30)}" if usable else "add it to a CSV manifest"
         raise InputError(f"--by {column}: these images have no values in such a column; {advice}")
     return [example.columns[fold(column)] for example in examples]
+
+
+def _identifies(examples: Sequence[Example], name: str) -> bool:
+    """Whether a column gives the groups or files, or is named as if it did."""
+    return any(
+        word(name) in map(word, names)
+        or all(example.columns[name] == example.columns.get(key) for example in examples)
+        for key, names in Columns().names().items()
+        if key in ("group", "path", "mask")
+    )
 
 
 def _bands(cells: Sequence[str], words: set[str]) -> tuple[list[str], dict[str, str]]:

@@ -15,7 +15,7 @@ def prepare_page(path: Path) -> None:
         path.is_file() and path.resolve().suffix.lower() in {".html", ".htm"}
     ):
         raise InputError(f"{path} exists and is not an .html file; give --report another name")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_room(path)
 
 
 def prepare_case_table(path: Path) -> None:
@@ -24,7 +24,7 @@ def prepare_case_table(path: Path) -> None:
         raise InputError(
             f"{path} exists and is not a table that --cases wrote; give --cases another name"
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_room(path)
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -45,6 +45,14 @@ def write_whole(path: Path, text: str) -> None:
         ) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _make_room(path: Path) -> None:
+    """Fail now, and not after the images are scored. Renaming would ignore a read-only file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for place in (path.resolve(), path.resolve().parent):
+        if place.exists() and not os.access(place, os.W_OK):
+            raise InputError(f"{place} is read-only; write the results somewhere else")
 
 
 def _start(path: Path) -> bytes:

@@ -146,7 +146,7 @@ def _worst(subgroup: Subgroup, name: RowName) -> Cell:
     checks = [it for it in subgroup.checks if it.kind != "set" or it.status == "broken"]
     order: tuple[Status, ...] = ("broken", "above", "within", "confirmed", "untested")
     status = min((it.status for it in checks), key=order.index, default=order[-1])
-    worst = [it for it in checks if it.status == status] if status in order[:2] else checks[:1]
+    worst = [it for it in checks if it.status == status][: None if status in order[:2] else 1]
     counts = [f"{name(it)}: {it.errors:,} of {it.cases:,}" for it in worst if it.cases]
     if status == "confirmed" and not all(it.cases for it in checks):
         return Cell("Held, where there were cases", "; ".join(counts), "status within")
