@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PINS := pyproject.toml constraints.txt
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+FLOOR_TESTS := tests/test_without_pytorch.py tests/datasets tests/imaging/test_encodings.py
 
-.PHONY: demo test install-triton test-triton test-deploy lint bench proto constraints
+.PHONY: demo test install-triton test-triton test-deploy install-floors test-floors lint bench proto constraints
 
 demo: .venv/plain.installed
 	$(BIN)/dropweights demo
@@ -20,6 +21,13 @@ test-triton: .venv/dev.installed install-triton
 test-deploy: .venv/dev.installed install-triton
 	CI=true PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest tests/deploy
 
+install-floors: .floors/installed
+
+# The tests that need no PyTorch, on the oldest version of each dependency that is allowed.
+test-floors: install-floors
+	.floors/bin/dropweights demo
+	.floors/bin/pytest -q $(FLOOR_TESTS)
+
 lint: .venv/dev.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -30,7 +38,7 @@ bench: .venv/bench.installed
 	$(INSTALL) --no-deps --requirement benchmarks/peers.txt
 	$(BIN)/python -m benchmarks $(ONLY)
 
-proto: .venv/dev.installed
+proto: .venv/dev.installed install-floors
 	$(BIN)/python -m tests.generated service
 
 # Pins the newest versions that fit pyproject.toml.
@@ -52,3 +60,10 @@ $(BIN)/python:
 
 .triton/installed: $(addprefix tests/triton/,install.py constraints.txt stand_in.py) | $(BIN)/python
 	$(BIN)/python -m tests.triton.install
+
+.floors/installed: pyproject.toml .ci/floors.py
+	$(PYTHON) -m venv --clear .floors
+	$(PYTHON) .ci/floors.py > .floors/constraints.txt
+	.floors/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		--constraint .floors/constraints.txt --editable . grpcio-tools hypothesis pytest
+	touch $@

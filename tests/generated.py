@@ -6,13 +6,15 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+GENERATOR = ROOT / ".floors" / "bin" / "python"
+"""Generated code refuses any gRPC or protobuf that is older than its generator."""
 
 
 def generate(folder):
     outputs = [f"--{kind}_out={folder}" for kind in ("python", "grpc_python", "mypy", "mypy_grpc")]
     subprocess.run(
         [
-            sys.executable,
+            GENERATOR,
             "-m",
             "grpc_tools.protoc",
             "-I.",

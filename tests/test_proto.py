@@ -1,10 +1,12 @@
 import subprocess
 
-from tests.generated import generate
-from tests.requirements import ROOT, need_program
+from tests.generated import GENERATOR, generate
+from tests.requirements import ROOT, missing, need_program
 
 
 def test_the_generated_code_is_current(tmp_path):
+    if not GENERATOR.exists():
+        missing("needs the oldest supported gRPC tools; run `make install-floors`")
     generate(tmp_path)
     fresh = sorted(tmp_path.rglob("*.py*"))
     assert len(fresh) == 4

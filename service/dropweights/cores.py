@@ -2,10 +2,10 @@
 
 from functools import cache
 
-import loky
+import joblib
 
 
 @cache
 def available_cores() -> int:
     """The cores that this process may use. ONNX Runtime itself would count the whole host's."""
-    return int(loky.cpu_count())
+    return int(joblib.cpu_count())
