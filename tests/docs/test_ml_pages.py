@@ -1,5 +1,6 @@
 """The pages for ML engineers, on made-up data. The own-network page is run in tests/export."""
 
+import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -89,7 +90,7 @@ def test_chest_films(reader, script):
     assert "chest-xray" in Path("report.html").read_text("utf-8")
 
 
-@examples("docs/calibration.md", calibrate="dropweights calibrate")
+@examples("docs/calibration.md", calibrate="calibrate --model brain-mri")
 @examples("docs/evaluation.md", evaluate="dropweights evaluate")
 def test_a_site_evaluates_and_calibrates_a_bundled_model(reader, calibrate, evaluate):
     Path("site").mkdir()
@@ -107,3 +108,11 @@ def test_a_site_evaluates_and_calibrates_a_bundled_model(reader, calibrate, eval
         answer = client.predict("brain-mri", "site/0.png")
     assert answer.version == Predictor("brain-mri").manifest.version + 1
     assert answer.certificate.calibration_set == "Site A, 2027"
+
+
+@examples("docs/calibration.md", script="--sensitivity")
+def test_screening(reader, script, repository):
+    shutil.copytree(repository, "models")
+    write_shapes(Path(), {"calibration": 210}, seed=2)
+    Path("manifest.csv").rename("enriched.csv")
+    assert "At a prevalence of 2.0%, PPV is" in reader.shell(script)
