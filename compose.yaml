@@ -52,19 +52,37 @@ services:
     ports: ["127.0.0.1:50051:50051"]
     stop_grace_period: 30s
 
+  # Gives Triton a verified copy of the releases, and exits. Any user may write to /var/tmp.
+  stage:
+    <<: *confined
+    restart: "no"
+    build: .
+    network_mode: none
+    environment:
+      RUNTIME: ${TRITON_RUNTIME:-runc}
+      PINS: ${PINS:-}
+    entrypoint: [sh, -euc]
+    command:
+      - |
+        if [ "$$RUNTIME" = runc ]; then gpu=; else gpu=--gpu; fi
+        exec dropweights stage-triton --to /var/tmp/models --pin "$$PINS" $$gpu
+    volumes: [*models, "staged:/var/tmp"]
+
   triton:
     <<: *confined
+    depends_on:
+      stage: {condition: service_completed_successfully}
     image: nvcr.io/nvidia/tritonserver:26.07-py3
     runtime: ${TRITON_RUNTIME:-runc}
     user: "10001:10001"
     environment: {HOME: /tmp, ORT_DISABLE_TELEMETRY: "1"}
     command:
       - tritonserver
-      - --model-repository=/models
+      - --model-repository=/staged/models
       - --disable-auto-complete-config
       - --allow-http=false
       - --allow-metrics=false
-    volumes: [*models]
+    volumes: ["staged:/staged:ro"]
     networks: [inference]
 
   prometheus:
@@ -102,5 +120,6 @@ networks:
 volumes:
   credentials:
   password:
+  staged:
   prometheus:
   grafana:

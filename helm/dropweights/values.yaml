@@ -14,7 +14,7 @@ demo: false
 models:
   # A volume that every pod can read at once, such as {persistentVolumeClaim: {claimName: models}}.
   volume: {}
-  # The repository's folder on it. Triton would take lost+found at the root for a model.
+  # The repository's folder on it.
   folder: model_repository
   # The version of each model, such as {brain-mri: 3}. Required with a volume, since a new pod
   # would otherwise serve whichever folder is newest.
@@ -94,6 +94,7 @@ triton:
     metrics: [] # required; the CPU says little about a GPU's load
   # A pod leaves before its successor comes, so that an upgrade needs no spare GPU.
   rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  # A pod with a limit on a GPU refuses to start unless the GPU works. Set it to null for the CPU.
   resources:
     requests: {cpu: 2, memory: 8Gi}
     limits: {memory: 8Gi, nvidia.com/gpu: 1}

@@ -23,7 +23,7 @@ TOKEN = re.compile(r"[!-~]+")
 
 @dataclass(frozen=True)
 class Tls:
-    """PEM contents: the authorities to trust, and one's own chain and key."""
+    """PEM contents: the CA certificates to trust, and one's own chain and key."""
 
     ca: bytes | None
     cert: bytes | None
@@ -43,7 +43,7 @@ def read_tls(ca: File | None, cert: File | None, key: File | None) -> Tls:
         if ca:
             context.load_verify_locations(ca)
     except OSError:
-        raise InputError(f"{ca} holds no certificate; give the authority's PEM file") from None
+        raise InputError(f"{ca} holds no certificate; give a CA certificate as PEM") from None
     try:
         if cert:
             context.load_cert_chain(cert, key, password="")
@@ -76,7 +76,7 @@ def read_tokens(path: File) -> dict[str, str]:
             )
         holders[token.strip()] = name.strip() or f"line {number}"
     if not holders:
-        raise InputError(f"{path} holds no token; write one on a line")
+        raise InputError(f"{path} holds no token; write each token on a line of its own")
     return holders
 
 

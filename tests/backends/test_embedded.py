@@ -1,11 +1,16 @@
 """Devices. Where there is no GPU, a stand-in session plays ONNX Runtime's ways of failing."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import EPFail
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as MissingKernel
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from dropweights import Predictor
 from dropweights.backends.embedded import CUDA, EmbeddedBackend, gpu_index
@@ -62,11 +67,24 @@ def session(monkeypatch):
     return Session
 
 
-def test_a_gpu_session_has_neither_tf32_nor_a_fall_back(session):
-    EmbeddedBackend(b"", device="cuda:2")
-    [(provider, settings)] = session.settings["providers"]
-    assert (provider, settings["device_id"], settings["use_tf32"]) == (CUDA, 2, 0)
-    assert session.settings["enable_fallback"] is False
+@pytest.mark.parametrize(("half", "tf32"), [(False, "0"), (True, "1")])
+def test_a_gpu_session_keeps_the_releases_precision_and_never_falls_back(
+    session, predictor, half, tf32
+):
+    model = onnx.load_from_string(predictor.release.graph("bound.onnx"))
+    model = convert_float_to_float16(model, keep_io_types=True) if half else model
+    EmbeddedBackend(model.SerializeToString(), device="cuda:2")
+    settings = {"device_id": 2, "use_tf32": tf32, "cudnn_conv_algo_search": "HEURISTIC"}
+    assert session.settings == {"providers": [(CUDA, settings)], "enable_fallback": False}
+
+
+def test_missing_cudnn_says_how_to_install_it(session):
+    def run(*_):
+        raise MissingKernel("[ONNXRuntimeError] : 9 : NOT_IMPLEMENTED : cuDNN is unavailable")
+
+    session.run = run
+    with pytest.raises(UnavailableError, match="cuDNN did not load; install it"):
+        EmbeddedBackend(b"", device="cuda").run(np.zeros((1, 1, 8, 8), np.uint8))
 
 
 def test_a_provider_that_was_dropped_is_an_error(session):
@@ -78,3 +96,24 @@ def test_a_provider_that_was_dropped_is_an_error(session):
 def test_a_failure_while_running_names_its_cause(session):
     with pytest.raises(UnavailableError, match="cuda:0: CUDA failure 101: invalid device ordinal;"):
         EmbeddedBackend(b"", device="cuda").run(np.zeros((1, 1, 8, 8), np.uint8))
+
+
+FORKING = """
+import os, signal, sys
+from dropweights import Predictor
+from dropweights.backends.embedded import EmbeddedBackend
+from dropweights.release.repository import find_release
+
+release = find_release(sys.argv[1])
+predictor = Predictor(release, backend=EmbeddedBackend(release.graph("bound.onnx"), threads=3))
+expected = predictor.predict(sys.argv[2])
+if not (child := os.fork()):
+    signal.alarm(40)
+    sys.exit(predictor.predict(sys.argv[2]) != expected)
+sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+def test_a_forked_child_answers_and_exits(repository, images):
+    command = [sys.executable, "-c", FORKING, repository / "shapes", images[0]]
+    assert subprocess.run(command, timeout=300).returncode == 0

@@ -99,6 +99,7 @@ def test_a_rerun_neither_reads_nor_leaves_its_earlier_results(cells_repository, 
     shutil.copy(cells / "images" / "000.png", tmp_path / "a.png")
     command = ("predict", "--model", cells_repository / "cells", "--output", tmp_path / "out")
     assert cli(*command, tmp_path).returncode == 0
-    assert len(list((tmp_path / "out").iterdir())) == 3
+    assert len(list((tmp_path / "out").iterdir())) == 4
     assert cli(*command, "--maps", "none", "--no-panel", tmp_path).returncode == 0
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.mask.png"]
+    left = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert left == ["a.answer.json", "a.mask.png"]

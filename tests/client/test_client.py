@@ -77,7 +77,7 @@ def test_an_absent_server_is_unavailable(images):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        with Client(address) as client, pytest.raises(UnavailableError, match=address):
+        with Client(address, timeout=1) as client, pytest.raises(UnavailableError, match=address):
             client.predict("shapes", images[0])
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,19 @@ def test_credentials_are_made_once_and_start_the_server(services, repository, tm
         Client(server.address, ca=folder / "ca.crt", token=made[folder / "token"]) as client,
     ):
         assert [model.name for model in client.models()] == ["shapes"]
+
+
+@pytest.mark.parametrize("runtime", ["runc", "nvidia"])
+def test_triton_loads_what_is_staged_for_its_runtime(services, repository, tmp_path, runtime):
+    stage, triton = services["stage"], services["triton"]
+    (script,) = (
+        it.replace("$$", "$").replace("/var/tmp", str(tmp_path)) for it in stage["command"]
+    )
+    found = os.environ | stage["environment"] | {"RUNTIME": runtime}
+    found["PATH"] = f"{sysconfig.get_path('scripts')}:{os.defpath}"
+    run(*stage["entrypoint"], script, env=found | {"DROPWEIGHTS_REPOSITORY": str(repository)})
+    config = (tmp_path / "models" / "shapes" / "config.pbtxt").read_text()
+    assert ("KIND_GPU" in config) == (runtime == "nvidia")
+    (volume,) = triton["volumes"]
+    assert volume["source"] == stage["volumes"][-1]["source"]
+    assert f"--model-repository={volume['target']}/models" in triton["command"]

@@ -1,6 +1,7 @@
 """What the chart renders, and what the Dockerfile installs, start real servers."""
 
 import os
+import shutil
 import signal
 import sysconfig
 from base64 import b64decode
@@ -21,6 +22,8 @@ from tests.deploy.node import Pod, started
 from tests.requirements import missing
 from tests.triton import install
 from tests.triton.real import until
+
+ON_THE_CPU = {"enabled": True, "resources": {"limits": {"nvidia.com/gpu": None}}}
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +115,7 @@ def test_the_image_has_no_pytorch_and_no_root(image):
 
 
 def test_the_image_serves_the_demonstration_through_triton(image, tmp_path):
-    objects = render(demo=True, triton={"enabled": True})
+    objects = render(demo=True, triton=ON_THE_CPU)
     triton = Pod(objects, "triton", tmp_path / "triton", image=image)
     frontend = Pod(objects, "frontend", tmp_path / "frontend", image=image)
     with triton_serving(triton) as address, frontend.serving(DROPWEIGHTS_TRITON=address):
@@ -122,8 +125,21 @@ def test_the_image_serves_the_demonstration_through_triton(image, tmp_path):
     assert answered == list(model_folders()) != [], done.stderr
 
 
-def test_triton_reads_the_volume_and_answers_only_the_front_end(claim, tmp_path):
-    objects = render(models=OWN_MODELS, triton={"enabled": True})
+def test_a_gpu_pod_without_a_working_driver_does_not_serve(claim, tmp_path):
+    if shutil.which("nvidia-smi"):
+        pytest.skip("this machine has a GPU")
+    pod = Pod(render(models=OWN_MODELS, triton={"enabled": True}), "triton", tmp_path, claim)
+    with pytest.raises(AssertionError, match="KIND_GPU"), triton_serving(pod):
+        pass
+
+
+def test_triton_starts_on_an_untidy_volume_and_answers_only_the_front_end(repository, tmp_path):
+    model = (
+        shutil.copytree(repository, (claim := tmp_path / "claim") / "model_repository") / "shapes"
+    )
+    for half_copied in ("2", "3.tmp"):
+        shutil.copytree(model / "1", model / half_copied, ignore=shutil.ignore_patterns("*.bin"))
+    objects = render(models=OWN_MODELS, triton=ON_THE_CPU)
     triton = Pod(objects, "triton", tmp_path / "triton", claim)
     frontend = Pod(objects, "frontend", tmp_path / "frontend", claim)
     with frontend.serving(DROPWEIGHTS_TRITON=f"127.0.0.1:{triton.port('grpc')}"):

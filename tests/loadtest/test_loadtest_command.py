@@ -54,7 +54,7 @@ def test_a_large_folder_is_not_read_whole(loadtest, images, monkeypatch):
     monkeypatch.setattr(workload, "MAX_HELD_BYTES", 1)
     done = loadtest(*images, "--requests", 1, "--json")
     assert json.loads(done.stdout)["images"] == 1
-    assert "the 38 after it" in done.stderr
+    assert "this and 38 more" in done.stderr
 
 
 def test_an_unknown_model_stops_the_run_before_it_starts(loadtest, images):

@@ -1,27 +1,36 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Barrier
 
-import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 
-from dropweights.prediction import Segmentation
 from dropweights.segmentation.output_folder import OutputFolder
 
 
-def save(folder, sources, first=0, frame=None):
-    """Each source's mask holds its own number."""
-    output = OutputFolder(folder, sources, frame)
-    masks = (np.full((2, 3), first + number, np.uint8) for number in range(len(sources)))
-    return [
-        output.save(source, Segmentation(mask, {"epistemic": np.float32(mask)}, 0), None)
-        for source, mask in zip(sources, masks, strict=True)
-    ]
+def save(folder, sources, endings=(".mask.png", ".maps.npz"), stamp="", wait=lambda: None):
+    """Each file holds its source's path."""
+    output = OutputFolder(folder, sources)
+
+    def writers(source):
+        return dict.fromkeys(endings, lambda file: (wait(), file.write(bytes(source))))
+
+    return [output.save(it, f"{it}{stamp}", {"decision": "refer"}, writers(it)) for it in sources]
+
+
+def assert_own(written, sources):
+    for files, source in zip(written, sources, strict=True):
+        answer = json.loads(files["answer"].read_bytes())
+        assert (answer["file"], answer["decision"]) == (str(source), "refer")
+        assert answer["outputs"] == {kind: path.name for kind, path in files.items()}
+        assert {files[kind].read_bytes() for kind in files.keys() - {"answer"}} == {bytes(source)}
 
 
 def names(written):
-    return [files[0].name.removesuffix(".mask.png") for files in written]
+    return [files["mask"].name.removesuffix(".mask.png") for files in written]
 
 
 STEMS = ["a", "A", "a-2", "A-2", "a-2-2", "a-3", "a.mask", "é", "e\u0301", "é" * 125, "é" * 124]
@@ -34,9 +43,7 @@ def test_no_result_overwrites_another_on_any_file_system(stems):
         sources = [Path(folder, str(index), f"{stem}.png") for index, stem in enumerate(stems)]
         written = save(Path(folder), sources)
         assert len({name.lower().replace("e\u0301", "é") for name in names(written)}) == len(stems)
-        for number, (mask, maps) in enumerate(written):
-            with Image.open(mask) as image, np.load(maps) as arrays:
-                assert image.getpixel((0, 0)) == arrays["epistemic"][0, 0] == number
+        assert_own(written, sources)
         assert save(Path(folder), sources) == written
 
 
@@ -45,18 +52,58 @@ def test_a_fallback_leaves_a_later_input_its_own_stem(tmp_path):
     assert names(save(tmp_path, sources)) == ["a", "A-3", "a-2", "1.2.840.1", "1.2.840.2"]
 
 
-def test_a_later_run_replaces_only_the_same_image_and_frame(tmp_path):
-    runs = [("x/a.png", None), ("y/a.png", None), ("x/a.png", 1), ("x/a.png", None)]
-    found = [names(save(tmp_path, [Path(it)], n, frame))[0] for n, (it, frame) in enumerate(runs)]
+def test_a_later_run_replaces_only_results_with_its_stamp(tmp_path):
+    runs = [("x/a.png", ""), ("y/a.png", ""), ("x/a.png", "another image"), ("x/a.png", "")]
+    found = [names(save(tmp_path, [Path(it)], stamp=stamp))[0] for it, stamp in runs]
     assert found == ["a", "a-2", "a-3", "a"]
-    assert np.asarray(Image.open(tmp_path / "a.mask.png")).max() == 3
+
+
+def test_concurrent_runs_on_the_same_names_keep_every_result(tmp_path):
+    runs = [[Path(run, f"{number}.png") for number in range(20)] for run in "xyz"]
+    in_step = Barrier(len(runs), timeout=60).wait
+    with ThreadPoolExecutor(len(runs)) as pool:
+        written = list(pool.map(lambda sources: save(tmp_path, sources, wait=in_step), runs))
+    for files, sources in zip(written, runs, strict=True):
+        assert_own(files, sources)
+    assert len(list(tmp_path.iterdir())) == 3 * 20 * 3
+
+
+def test_other_endings_are_written_and_replaced_too(tmp_path):
+    sources = [Path("a.nii")]
+    assert_own(save(tmp_path, sources, [".mask.nii.gz", ".seg.dcm"]), sources)
+    save(tmp_path, sources, [".mask.nii.gz"])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.answer.json", "a.mask.nii.gz"]
+
+
+def test_a_failed_write_leaves_the_earlier_results_whole(tmp_path):
+    sources, steps = [Path("a.png")], iter([1])
+    written = save(tmp_path, sources)
+    with pytest.raises(StopIteration):
+        save(tmp_path, sources, wait=lambda: next(steps))
+    assert_own(written, sources)
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_an_interrupt_between_two_files_leaves_neither_alone(tmp_path, monkeypatch):
+    rename = Path.rename
+
+    def interrupted(path, target):
+        monkeypatch.undo()
+        rename(path, target)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        save(tmp_path, [Path("a.png")])
+    found = sorted(path.name for path in tmp_path.iterdir())
+    assert found == ["a.answer.json", "a.maps.npz", "a.mask.png"]
 
 
 def test_inputs_and_other_files_are_left_alone(tmp_path):
-    ((earlier, _),) = save(tmp_path, [Path("a.png")])
-    Image.new("L", (2, 2)).save(tmp_path / "b.mask.png")
-    (tmp_path / "C.maps.npz").write_text("someone's")
+    earlier = save(tmp_path, [Path("a.png")])[0]["mask"]
+    for name in ("b.mask.png", "C.maps.npz", "d.answer.json"):
+        (tmp_path / name).write_text("[1]")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    written = save(tmp_path, [Path("a.png"), earlier, Path("b.png"), Path("c.png")], first=9)
-    assert names(written) == ["a-2", "a.mask", "b-2", "c-2"]
+    written = save(tmp_path, [Path("a.png"), earlier, *(Path(f"{it}.png") for it in "bcd")])
+    assert names(written) == ["a-2", "a.mask", "b-2", "c-2", "d-2"]
     assert {path: path.read_bytes() for path in before} == before

@@ -23,3 +23,12 @@ def test_any_shape_and_empty_maps_give_a_small_picture(shape, value):
     mask = np.full(shape, 255, np.uint8)
     found = Segmentation(mask, {"aleatoric": np.full(shape, value, np.float32)}, 0)
     assert max(draw_panel(found, Image.new("RGB", shape[::-1]), mask * 0).size) < 1000
+
+
+@pytest.mark.parametrize("name", ["probability", "epistemic"])
+def test_a_value_that_is_not_a_number_is_not_drawn_as_certainty(name):
+    values = np.zeros((2, 100, 100), np.float32)
+    values[:, :50] = np.nan
+    maps = {name: values if name == "probability" else values[0]}
+    panel = draw_panel(Segmentation(np.zeros((100, 100), np.uint8), maps, 0), side=100)
+    assert panel.getpixel((150, 50)) == (0, 255, 255) != panel.getpixel((150, 120))

@@ -9,6 +9,7 @@ import pytest
 from dropweights import Client
 from dropweights.backends.triton import TritonBackend
 from dropweights.errors import UnavailableError
+from dropweights.release.backend_check import BackendCheck
 from tests.requirements import missing
 from tests.server.rig import Authority, embedded
 from tests.server.test_life_cycle import add_version, reload
@@ -33,9 +34,11 @@ def ready(backend):
 
 def test_mutual_tls_with_a_renewed_certificate(triton, repository, predictor, images, tmp_path):
     site = Authority(tmp_path / "site")
-    its, ours = site.issue("127.0.0.1"), site.issue("front.example")
+    address = f"localhost:{triton.port}"  # Replicas are called by address, and verified by name.
+    its, ours = site.issue("localhost"), site.issue("front.example")
     stale = Authority(tmp_path / "other").issue("front.example")
-    trusted = TritonBackend(triton.address, "shapes", 1, ca=site.ca, **ours)
+    check = BackendCheck(predictor.release)
+    trusted = TritonBackend(address, "shapes", 1, check, ca=site.ca, **ours)
     triton._ready = lambda: ready(trusted)
     flags = ["--grpc-use-ssl=1", "--grpc-use-ssl-mutual=1", f"--grpc-root-cert={site.ca}"]
     flags += [f"--grpc-server-cert={its['cert']}", f"--grpc-server-key={its['key']}"]
@@ -43,7 +46,7 @@ def test_mutual_tls_with_a_renewed_certificate(triton, repository, predictor, im
         triton.start(repository, *flags)
     link = {"triton_ca": site.ca, "triton_cert": stale["cert"], "triton_key": stale["key"]}
     with (
-        embedded(repository=repository, triton=triton.address, **link) as server,
+        embedded(repository=repository, triton=address, **link) as server,
         Client(server.address, retries=0) as client,
     ):
         with pytest.raises(UnavailableError, match="Triton"):

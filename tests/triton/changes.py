@@ -1,10 +1,13 @@
 """What operators do to a repository."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
+import onnx
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
+from dropweights.backends.triton import TritonBackend
+from dropweights.release.backend_check import BackendCheck
 from dropweights.release.binding import bind
 from dropweights.release.masks import draw_masks
 from dropweights.release.writer import write_release
@@ -26,3 +29,21 @@ def write_redrawn(release, repository, passes):
     return write_release(
         repository, manifest, holding(release, bind(release.graph("model.onnx"), masks))
     )
+
+
+def miscompute(release_folder):
+    """The right fingerprint on wrong arithmetic, as from a faulty GPU or a lowered precision."""
+    model = onnx.load(path := release_folder / "bound.onnx", load_external_data=False)
+    for node in model.graph.node:
+        if node.op_type == "Relu":
+            node.op_type = "Abs"
+    path.write_bytes(model.SerializeToString())
+
+
+@contextmanager
+def backend_for(release, address, **options):
+    """A backend that has had its first verdict on each replica, and can answer."""
+    name, version = release.manifest.name, release.manifest.version
+    with closing(TritonBackend(address, name, version, BackendCheck(release), **options)) as it:
+        it.check_ready()
+        yield it

@@ -3,16 +3,15 @@
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from dataclasses import replace
 
 import grpc
-import onnx
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from dropweights import Client
-from dropweights.backends.triton import TritonBackend
 from dropweights.errors import (
     DeadlineError,
     DropweightsError,
@@ -22,7 +21,7 @@ from dropweights.errors import (
     UnavailableError,
 )
 from tests.serving import cli, serving
-from tests.triton.changes import editing_config, write_redrawn
+from tests.triton.changes import backend_for, editing_config, miscompute, write_redrawn
 from tests.triton.real import until
 
 READINESS = ("", "dropweights.v1.InferenceService")
@@ -64,7 +63,7 @@ def front_end(triton, copy, predictor, images):
         def start(*flags):
             flags = ("--repository", copy, "--triton", triton.address, *flags)
             server = stack.enter_context(serving(*flags))
-            client = stack.enter_context(Client(server.address))
+            client = stack.enter_context(Client(server.address, retries=0))
             channel = grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)])
             stack.enter_context(channel)
             return FrontEnd(server, client, channel, images[0], predictor.predict(images[0]))
@@ -128,8 +127,8 @@ def test_paused(triton, copy, front_end, images):
 def test_a_stuck_run_times_out_and_holds_up_no_decoding(triton, copy, front_end, predictor):
     triton.start(copy)
     front, folder = front_end(), copy / "shapes" / "1"
-    (folder / "hold").touch()
-    with ThreadPoolExecutor(40) as pool:
+    with backend_for(predictor.release, triton.address) as backend, ThreadPoolExecutor(40) as pool:
+        (folder / "hold").touch()
         calls = [pool.submit(front.ask) for _ in range(40)]
         decoded = "dropweights_stage_duration_seconds_count"
         until(lambda: front.server.metric(decoded, stage="decode") == 40)
@@ -137,10 +136,13 @@ def test_a_stuck_run_times_out_and_holds_up_no_decoding(triton, copy, front_end,
             front.client.predict("shapes", b"no image")
         # The caller's deadline, the backend's own limit, and a deadline that has already passed.
         for limit, timeout in ((600, 0.2), (0.2, None), (0.2, 600), (600, -1)):
-            backend = TritonBackend(triton.address, "shapes", 1, limit)
-            with closing(backend), pytest.raises(DeadlineError):
+            backend._model = replace(backend._model, timeout=limit)
+            with pytest.raises(DeadlineError):
                 backend.run(predictor.release.canary()[0], timeout)
         (folder / "hold").unlink()
+        # The answers that came too late are given to no later run.
+        pixels = predictor.prepare(front.image).pixels[None]
+        assert backend.run(pixels).logits == pytest.approx(predictor.run(pixels).logits, abs=1e-4)
     assert {call.result() for call in calls} == {None}
 
 
@@ -196,12 +198,7 @@ def test_the_canary_is_checked_again_after_an_outage(triton, copy, front_end, tm
     triton.kill()
     front.goes_down()
 
-    # The right fingerprint on wrong arithmetic, as from a backend that lowers precision.
-    model = onnx.load(path := served / "shapes" / "1" / "bound.onnx")
-    for node in model.graph.node:
-        if node.op_type == "Relu":
-            node.op_type = "Abs"
-    onnx.save(model, path)
+    miscompute(served / "shapes" / "1")
     triton.start(served)
     while (error := front.ask()) is UnavailableError:
         pass

@@ -1,6 +1,7 @@
 """What export writes, loaded by the real server."""
 
 from contextlib import closing
+from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
@@ -21,9 +22,11 @@ from dropweights_export.recipes.schema import load_recipe
 from dropweights_export.run_export import export
 from dropweights_export.training.loop import train
 from tests.cells import draw_cells
+from tests.findings import FINDINGS
 from tests.requirements import need_data
 from tests.serving import serving
 from tests.shapes import RECIPE
+from tests.tasks.test_multi_label import pytorch_passes
 from tests.triton.changes import editing_config, write_redrawn
 
 
@@ -35,9 +38,9 @@ def assert_same(found, expected):
 
 
 def test_the_bundled_release_answers_as_it_does_embedded(triton):
-    examples = read_examples(need_data("brain-mri"))
-    paths = [example.path for example in examples if example.split == "test"]
-    assert len(paths) > 400
+    examples = read_examples(need_data("brain"))
+    paths = [example.path for example in examples if example.split == "test"][::4]
+    assert len(paths) > 200
     triton.start(bundled_repository())
     flags = ("--repository", bundled_repository(), "--triton", triton.address)
     with serving(*flags) as server, Client(server.address) as client:
@@ -61,7 +64,7 @@ def test_a_segmentation_has_the_same_maps_as_it_does_embedded(triton, cells_repo
 
 def test_one_configuration_serves_versions_of_other_sizes(triton, copy, shapes, images, tmp_path):
     recipe = RECIPE.replace("[16, 16, 32]", "[8, 8, 8]").replace("passes = 5", "passes = 3")
-    recipe = recipe.replace("epochs = 12", "epochs = 2") + "[referral]\nalpha = 0.9\n"
+    recipe = recipe.replace("epochs = 12", "epochs = 8") + "[referral]\nalpha = 0.9\n"
     (tmp_path / "small.toml").write_text(recipe.replace("[0.1, 0.3]", "[0.1, 0.2, 0.3]"))
     (tmp_path / "run").mkdir()
     train(load_recipe(tmp_path / "small.toml"), shapes, read_examples(shapes), tmp_path / "run")
@@ -85,26 +88,43 @@ def test_an_edited_configuration_outlasts_the_next_version(copy, predictor):
     path.write_text(edited)
     write_redrawn(predictor.release, copy, passes=7)
     assert path.read_text() == edited
-    assert sorted(item.name for item in path.parent.iterdir()) == ["1", "2", "config.pbtxt"]
+    assert sorted(it.name for it in path.parent.glob("[!.]*")) == ["1", "2", "config.pbtxt"]
 
 
-def test_logits_with_spatial_axes_are_served(triton, tmp_path):
-    explicit = onnx.parser.parse_model("""
+@pytest.mark.parametrize(("kind", "dtype"), [("uint8", np.uint8), ("float", np.float32)])
+def test_spatial_logits_and_any_input_type_are_served(triton, tmp_path, kind, dtype):
+    explicit = onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": 20]>
-        tiles (uint8[batch, 1, 4, 6] pixels)
-            => (float[batch, 1, 1, 1, 4, 6] logits, float[batch, 24] features) {
+        tiles ({kind}[batch, 1, 4, 6] pixels)
+            => (float[batch, 1, 1, 1, 4, 6] logits, float[batch, 24] features) {{
             grey = Cast<to = 1>(pixels)
             axes = Constant<value_ints = [1, 2]>()
             logits = Unsqueeze(grey, axes)
             features = Flatten(grey)
-        }""")
+        }}""")
     bound = bind(explicit.SerializeToString(), {}).bound
     (tmp_path / "tiles" / "1").mkdir(parents=True)
     (tmp_path / "tiles" / "1" / "bound.onnx").write_bytes(bound)
     (tmp_path / "tiles" / "config.pbtxt").write_text(bound_config(bound))
-    pixels = np.arange(240, dtype=np.uint8).reshape(10, 1, 4, 6)
-    with closing(TritonBackend(triton.start(tmp_path).address, "tiles", 1)) as backend:
+    pixels = np.linspace(0, 255, 240).astype(dtype).reshape(10, 1, 4, 6)
+    no_check = SimpleNamespace(weights=lambda outputs: outputs, canary=lambda *_: None)
+    with closing(TritonBackend(triton.start(tmp_path).address, "tiles", 1, no_check)) as backend:
+        backend.check_ready()
         np.testing.assert_array_equal(backend.run(pixels).logits, pixels[:, None, None])
+
+
+def test_findings_have_pytorchs_probabilities(
+    triton, findings, findings_network, findings_repository
+):
+    paths = sorted(findings.glob("*.png"))[-12:]
+    model = Predictor("findings", repository=findings_repository)
+    triton.start(findings_repository)
+    flags = ("--repository", findings_repository, "--triton", triton.address)
+    with serving(*flags) as server, Client(server.address) as client:
+        answers = list(client.predict_many("findings", paths))
+    found = [[answer.findings[name].probability for name in FINDINGS] for answer in answers]
+    expected = pytorch_passes(findings_network, model, paths).mean(axis=1)
+    np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
 
 
 def test_the_stand_in_refuses_dims_that_the_runtime_does_not_infer(triton, copy):

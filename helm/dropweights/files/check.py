@@ -13,7 +13,7 @@ present = {option: path for option, path in files.items() if path.exists()}
 token = (folder / "token").read_text().strip()
 image = np.random.default_rng(0).integers(256, size=(128, 128), dtype=np.uint8)
 
-with Client(os.environ["SERVER"], token=token, retries=8, **present) as client:
+with Client(os.environ["SERVER"], token=token, **present) as client:
     for model in client.models():
         answer = client.predict(model.name, image, request_id="helm-test")
         print(f"{answer.model} v{answer.version} answers: {answer.decision}")

@@ -44,11 +44,11 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{ .Release.Namespace }}/{{ include "dropweights.name" . }}
 {{- end }}
 
-{{/* Where the image keeps the bundled releases. */}}
-{{- define "dropweights.bundled" -}}
-/opt/dropweights/demo
-{{- end }}
-
+{{/* The image keeps the bundled releases in a folder of its own. */}}
 {{- define "dropweights.repository" -}}
+{{- if .Values.demo -}}
+/opt/dropweights/demo
+{{- else -}}
 {{ ternary "/models" (printf "/models/%s" .Values.models.folder | clean) (empty .Values.models.volume) }}
+{{- end -}}
 {{- end }}

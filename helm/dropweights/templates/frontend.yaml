@@ -2,7 +2,7 @@
 {{- $settings := deepCopy .Values.settings }}
 {{- $_ := merge $settings (dict "host" "0.0.0.0" "port" 50051 "probePort" 50052 "metricsPort" 9464 "auditLog" "-") }}
 {{- $_ = merge $settings (dict "tlsCert" "/secrets/tls/tls.crt" "tlsKey" "/secrets/tls/tls.key" "tokenFile" "/secrets/tokens/tokens") }}
-{{- $_ = set $settings "repository" (include (ternary "dropweights.bundled" "dropweights.repository" .Values.demo) .) }}
+{{- $_ = set $settings "repository" (include "dropweights.repository" .) }}
 {{- $secrets := dict "tls" (include "dropweights.tlsSecret" .) "tokens" (include "dropweights.tokenSecret" .) }}
 {{- with .Values.models.pins }}
   {{- $pins := list }}

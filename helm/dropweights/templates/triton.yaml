@@ -11,17 +11,29 @@ spec:
       {{- with .Values.triton.runtimeClassName }}
       runtimeClassName: {{ quote . }}
       {{- end }}
-      {{- if .Values.demo }}
       initContainers:
-        - name: bundled-releases
+        # Triton gets a verified copy, so no stray folder or damaged version on the volume stops it.
+        - name: stage
           {{- include "dropweights.ownContainer" . | nindent 10 }}
-          command: [cp, -R, {{ include "dropweights.bundled" . }}/., /models]
+          command:
+            - dropweights
+            - stage-triton
+            - {{ printf "--repository=%s" (include "dropweights.repository" .) | quote }}
+            - --to=/staged/models
+            {{- range $model, $version := .Values.models.pins }}
+            - {{ printf "--pin=%s=%d" $model (int $version) | quote }}
+            {{- end }}
+            {{- range $resource, $amount := (.Values.triton.resources.limits | default dict) }}
+            {{- if and (hasPrefix "nvidia.com/" $resource) (gt (int $amount) 0) }}
+            - --gpu
+            {{- end }}
+            {{- end }}
           resources:
-            requests: {cpu: 100m, memory: 128Mi}
-            limits: {cpu: 1, memory: 128Mi}
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {cpu: 1, memory: 4Gi}
           volumeMounts:
-            - {name: models, mountPath: /models}
-      {{- end }}
+            - {name: models, mountPath: /models, readOnly: true}
+            - {name: staged, mountPath: /staged}
       containers:
         - name: triton
           image: {{ quote .Values.triton.image }}
@@ -29,7 +41,7 @@ spec:
           # As arguments, so that the image's entry point still sets CUDA up.
           args:
             - tritonserver
-            - {{ printf "--model-repository=%s" (include "dropweights.repository" .) | quote }}
+            - --model-repository=/staged/models
             - --disable-auto-complete-config
             # HTTP would answer anybody, without a certificate.
             - --allow-http=false
@@ -40,8 +52,6 @@ spec:
             - --grpc-server-cert=/secrets/triton/tls.crt
             - --grpc-server-key=/secrets/triton/tls.key
             - --grpc-root-cert=/secrets/triton/ca.crt
-            # Front ends look the name up again only when a connection ends. In milliseconds.
-            - --grpc-max-connection-age=20000
           env:
             - {name: HOME, value: /tmp}
             - {name: ORT_DISABLE_TELEMETRY, value: "1"}
@@ -62,17 +72,18 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           # Triton refuses calls as soon as it is told to stop, so the front ends get time to
-          # reconnect and to outwait the DNS cache.
+          # outwait the DNS cache and move to the other pods.
           lifecycle:
             preStop:
               exec: {command: [sleep, "60"]}
           resources: {{ toJson .Values.triton.resources }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
-            - {name: models, mountPath: /models, readOnly: true}
+            - {name: staged, mountPath: /staged, readOnly: true}
             - {name: triton, mountPath: /secrets/triton, readOnly: true}
       volumes:
         - {name: tmp, emptyDir: {sizeLimit: 2Gi}}
+        - {name: staged, emptyDir: {}}
         - {{ include "dropweights.modelVolume" . }}
         - name: triton
           secret:

@@ -1,19 +1,32 @@
 """ONNX Runtime in this process, on the CPU or on one NVIDIA GPU."""
 
+import ctypes
+import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
+from weakref import WeakSet
 
 import onnxruntime
-from onnxruntime.capi.onnxruntime_pybind11_state import EPFail, Fail, RuntimeException
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
+from dropweights.backends.cuda import cuda_options, is_half_precision
 from dropweights.backends.protocol import INPUT_NAME, OUTPUT_NAMES, Outputs
 from dropweights.cores import available_cores
 from dropweights.errors import InputError, UnavailableError
 from dropweights.imaging.preprocessing import Pixels
 
 CUDA = "CUDAExecutionProvider"
-_FAILURES = (EPFail, Fail, RuntimeException, RuntimeError)
+# cuDNN loads at the first run, which raises `NotImplemented` without it.
+_FAILURES = (
+    runtime.EPFail,
+    runtime.Fail,
+    runtime.NotImplemented,
+    runtime.RuntimeException,
+    RuntimeError,
+)
+_GPU_PACKAGE = "onnxruntime-gpu[cuda,cudnn]>=1.32"
 _ERRORS, _FATAL_ERRORS = 3, 4
 
 
@@ -63,6 +76,7 @@ class EmbeddedBackend:
     ) -> None:
         self._session = open_session(graph, threads, device, external_data)
         self.graph, self.external_data, self.gpu = graph, external_data, gpu_index(device)
+        _backends.add(self)
 
     def run(self, pixels: Pixels, timeout: float | None = None) -> Outputs:
         try:
@@ -73,17 +87,28 @@ class EmbeddedBackend:
             raise _gpu_failure(self.gpu, _cause(error)) from error
 
 
+_backends = WeakSet[EmbeddedBackend]()
+
+
+def _keep_sessions_for_ever() -> None:
+    """Freeing a session waits for its threads, which a forked child does not have."""
+    for backend in _backends:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(backend._session))
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_keep_sessions_for_ever)
+
+
 def _open_on_gpu(
     graph: bytes, options: onnxruntime.SessionOptions, index: int
 ) -> onnxruntime.InferenceSession:
     if CUDA not in onnxruntime.get_available_providers():
         raise InputError(
-            f"cannot use cuda:{index}: this ONNX Runtime is built for the CPU only; install the "
-            "`gpu` extra, then run: pip install --force-reinstall --no-deps onnxruntime-gpu"
+            f"cannot use cuda:{index}: this ONNX Runtime is built for the CPU only; run "
+            f"`pip uninstall onnxruntime onnxruntime-gpu`, then `pip install '{_GPU_PACKAGE}'`"
         )
-    # TF32 would lower the release's precision. The default search for convolution algorithms
-    # times them all again for each new batch size.
-    settings = {"device_id": index, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+    settings = {"device_id": index, **cuda_options(is_half_precision(graph))}
     options.log_severity_level = _FATAL_ERRORS
     onnxruntime.set_default_logger_severity(_FATAL_ERRORS)
     with redirect_stdout(None):  # It prints each library that it misses.
@@ -103,6 +128,8 @@ def _open_on_gpu(
 
 def _cause(error: Exception) -> str:
     """CUDA's own words, without the C++ signatures around them."""
+    if isinstance(error, runtime.NotImplemented) and "cudnn" in str(error).lower():
+        return f"cuDNN did not load; install it with `pip install '{_GPU_PACKAGE}'`"
     found = re.search(r"\w+ failure \d+: [^;\n]*|Failed to allocate memory", str(error))
     return found[0].strip() if found else " ".join(str(error).split())[-200:]
 

@@ -27,3 +27,11 @@ class Backend(Protocol):
     def run(self, pixels: Pixels, timeout: float | None = None) -> Outputs:
         """All passes for a batch. `timeout` is the seconds that the caller will still wait."""
         ...
+
+
+class Check(Protocol):
+    """A release's tests of a backend. Each raises `ReleaseError` if the backend fails it."""
+
+    def weights(self, outputs: Outputs) -> Outputs: ...
+
+    def canary(self, backend: Backend, timeout: float | None = None) -> None: ...

@@ -16,6 +16,7 @@ from dropweights.cli import (
     preview,
     publish_masks,
     serve,
+    stage_triton,
     training,
 )
 from dropweights.errors import DropweightsError, printable
@@ -60,6 +61,7 @@ for command in (
     evaluate.evaluate,
     preview.preview,
     publish_masks.publish_masks,
+    stage_triton.stage_triton,
 ):
     app.command()(command)
 

@@ -9,8 +9,8 @@ import typer
 from dropweights.errors import DropweightsError, printable
 from dropweights.prediction import Prediction
 
-Answer = tuple[str, Prediction | DropweightsError, *tuple[Path, ...]]
-"""An image's name, its answer, and any files that were written for it."""
+Answer = tuple[str, Prediction | DropweightsError, *tuple[dict[str, Path], ...]]
+"""An image's name, its answer, and any files that were written for it, by kind."""
 Answers = Iterable[Answer]
 
 
@@ -18,13 +18,15 @@ def print_json(answers: Answers) -> bool:
     """Print each answer as it comes, and return whether none was an error."""
     from pydantic_core import to_json
 
+    from dropweights.segmentation.output_folder import encodable
+
     good, stdout = True, typer.get_binary_stream("stdout")
     for name, answer, *written in answers:
-        line: dict[str, Any] = {"file": _encodable(name)}
+        line: dict[str, Any] = {"file": encodable(name)}
         if isinstance(answer, Prediction):
             line |= answer.json_form()
             if written:
-                line["outputs"] = {it.name.split(".")[-2]: _encodable(it) for it in written}
+                line["outputs"] = {kind: encodable(path) for kind, path in written[0].items()}
         else:
             line["error"], good = str(answer), False
         stdout.write(to_json(line, inf_nan_mode="null") + b"\n")
@@ -33,35 +35,45 @@ def print_json(answers: Answers) -> bool:
 
 
 def print_table(answers: Answers) -> bool:
-    """Print the answers and their certificate, and return whether none was an error."""
-    rows: list[list[str]] = []
+    """Print the answers and their certificate, and return whether none was an error.
+
+    If the run is interrupted or fails, the answers that were finished are still printed.
+    """
+    rows: list[dict[str, str]] = []
     last, failed = None, 0
-    for name, answer, *written in answers:
-        if isinstance(answer, Prediction):
-            cells = {"image": name} | _cells(answer)
-            if written:
-                cells["written"] = _braced(written)
-            rows = rows or [list(cells)]
-            rows.append([printable(cell) for cell in cells.values()])
-            last = answer
-        else:
-            typer.echo(printable(f"error: {name}: {answer}"), err=True)
-            failed += 1
-    if last:
-        # Plain padding: Rich lays a table out more slowly than the model answers.
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        typer.secho(lines[0], bold=True)
-        typer.echo("\n".join([*lines[1:], "", *map(printable, _footer(last))]))
-        if last.segmentation:
-            typer.echo("The score is 1 − the Dice that the model expects its mask to have.")
-        if last.certificate.demonstration:
-            typer.echo("This release is a demonstration: that says nothing about your patients.")
-        typer.echo("Research software, not a medical device. Accepted images still need a reader.")
-        if failed:  # Their errors may have scrolled away.
-            total = failed + len(rows) - 1
-            typer.echo(f"error: {failed:,} of {total:,} images failed; see above", err=True)
+    try:
+        for name, answer, *written in answers:
+            if isinstance(answer, Prediction):
+                files = {"written": _braced(written[0])} if written else {}
+                last = answer
+                rows.append({"image": name} | _cells(answer) | files)
+            else:
+                typer.echo(printable(f"error: {name}: {answer}"), err=True)
+                failed += 1
+    finally:
+        if last and rows:
+            _print_rows(rows, last)
+    if rows and failed:  # Their errors may have scrolled away.
+        typer.echo(
+            f"error: {failed:,} of {failed + len(rows):,} images failed; see above", err=True
+        )
     return not failed
+
+
+def _print_rows(rows: list[dict[str, str]], last: Prediction) -> None:
+    # A server may change versions during a run, and a later one can have another column.
+    headings = list(dict.fromkeys(heading for row in rows for heading in row))
+    table = [headings, *([printable(row.get(it, "")) for it in headings] for row in rows)]
+    # Plain padding: Rich lays a table out more slowly than the model answers.
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    typer.secho(lines[0], bold=True)
+    typer.echo("\n".join([*lines[1:], "", *map(printable, _footer(last))]))
+    if last.segmentation:
+        typer.echo("The score is 1 − the Dice that the model expects its mask to have.")
+    if last.certificate.demonstration:
+        typer.echo("This release is a demonstration: that says nothing about your patients.")
+    typer.echo("Research software, not a medical device. Accepted images still need a reader.")
 
 
 def _cells(answer: Prediction) -> dict[str, str]:
@@ -90,16 +102,10 @@ def _cells(answer: Prediction) -> dict[str, str]:
     }
 
 
-def _braced(files: list[Path]) -> str:
-    """Files of one stem as a shell would abbreviate them: `out/a.{mask.png,maps.npz}`."""
-    stems, kinds, suffixes = zip(*(str(file).rsplit(".", 2) for file in files), strict=True)
-    endings = ",".join(map(".".join, zip(kinds, suffixes, strict=True)))
-    return f"{stems[0]}.{{{endings}}}" if len(files) > 1 else str(files[0])
-
-
-def _encodable(name: str | Path) -> str:
-    """A name that is not valid Unicode cannot be written as JSON."""
-    return str(name).encode(errors="backslashreplace").decode()
+def _braced(files: dict[str, Path]) -> str:
+    """Files of one stem as a shell would abbreviate them: `out/a.{mask.png,answer.json}`."""
+    stem = str(files["answer"]).removesuffix("answer.json")
+    return f"{stem}{{{','.join(str(path).removeprefix(stem) for path in files.values())}}}"
 
 
 def _footer(answer: Prediction) -> list[str]:

@@ -10,11 +10,9 @@ from dropweights.errors import InputError
 if TYPE_CHECKING:
     from dropweights.client import Client
 
-Ca = Annotated[
-    Path | None, typer.Option(help="The authority behind the server's certificate; turns TLS on.")
-]
-Cert = Annotated[Path | None, typer.Option(help="Your certificate, for mutual TLS.")]
-Key = Annotated[Path | None, typer.Option(help="Its private key.")]
+Ca = Annotated[Path | None, typer.Option(help="CA certificate of the server, as PEM. Enables TLS.")]
+Cert = Annotated[Path | None, typer.Option(help="Your client certificate for mutual TLS, as PEM.")]
+Key = Annotated[Path | None, typer.Option(help="The private key of --cert, as PEM.")]
 TokenFile = Annotated[Path | None, typer.Option(help="A file that holds your bearer token.")]
 
 
@@ -34,5 +32,7 @@ def connect(
     if token_file:
         token, *others = read_tokens(token_file)
         if others:
-            raise InputError(f"{token_file} holds several tokens; give a file with yours alone")
+            raise InputError(
+                f"{token_file} holds several tokens; give a file that holds only your own"
+            )
     return Client(server, ca=ca, cert=cert, key=key, token=token, **options)

@@ -21,20 +21,34 @@ def _number(text: str, default: str | bool = True, least: float = 0.001, most: f
 
 def loadtest(
     paths: options.Images,
-    server: Annotated[str, typer.Option(metavar="HOST:PORT", help="A server of your own.")],
-    model: Annotated[str, typer.Option(help="A model that it serves.")],
+    server: Annotated[
+        str,
+        typer.Option(
+            metavar="HOST:PORT", help="The server to put under load. It must be your own."
+        ),
+    ],
+    model: Annotated[str, typer.Option(help="The name of a model on that server.")],
     version: options.Version = None,
     frame: options.Frame = None,
     concurrency: Annotated[
-        int | None, _number("Calls in flight, in a closed loop.", str(_CONCURRENCY), 1, 4096)
+        int | None,
+        _number("Keep this many calls in flight (a closed loop).", str(_CONCURRENCY), 1, 4096),
     ] = None,
-    rate: Annotated[float | None, _number("Calls a second, in an open loop.", "none")] = None,
-    duration: Annotated[float, _number("Seconds of sending.", most=3600)] = 10,
-    requests: Annotated[int | None, _number("Stop early at this many.", "none", 1, 10**8)] = None,
+    rate: Annotated[
+        float | None,
+        _number("Send this many calls a second, answered or not (an open loop).", "none"),
+    ] = None,
+    duration: Annotated[float, _number("Send calls for this many seconds.", most=3600)] = 10,
+    requests: Annotated[
+        int | None, _number("Stop early after this many calls.", "none", 1, 10**8)
+    ] = None,
     timeout: Annotated[float, _number("Each call's deadline, in seconds.", most=3600)] = 10,
     json: options.Json = False,
     plot: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Draw the run in this PNG, SVG or PDF file.")
+        Path | None,
+        typer.Option(
+            dir_okay=False, help="Plot latency and throughput in this PNG, SVG or PDF file."
+        ),
     ] = None,
     ca: connection.Ca = None,
     cert: connection.Cert = None,
@@ -50,14 +64,14 @@ def loadtest(
     from dropweights.v1.wire import to_request
 
     if rate and concurrency:
-        raise InputError("--rate sends whatever is in flight, so leave out --concurrency")
+        raise InputError("--rate and --concurrency are different kinds of test; give only one")
     if plot and not (plot.suffix.lower() in _PLOT_ENDINGS and plot.parent.is_dir()):
         raise InputError("--plot needs a .png, .svg or .pdf file in a folder that exists")
     template = to_request(model, version, frame)
     template.request_id = "loadtest"
     files = image_files(paths)
     if plot and plot.exists() and any(plot.samefile(file) for file in files):
-        raise InputError(f"{plot} is among the images to send; give --plot another place")
+        raise InputError(f"{plot} is among the images to send; give --plot another path")
 
     credentials = ca, cert, key, token_file
     with connection.connect(server, *credentials, timeout=timeout, retries=0) as client:

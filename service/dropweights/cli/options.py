@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-Model = Annotated[str, typer.Option(help="A name in the repository, or a release's folder.")]
+Model = Annotated[
+    str, typer.Option(help="A model's name in the repository, or the folder of a release.")
+]
 Version = Annotated[
     int | None, typer.Option(min=1, help="The model's version.", show_default="the newest")
 ]
@@ -13,25 +15,42 @@ Repository = Annotated[
     Path | None,
     typer.Option(
         envvar="DROPWEIGHTS_REPOSITORY",
-        help="A folder of releases.",
-        show_default="the bundled ones",
+        help="The model repository: a folder that holds NAME/VERSION/ releases.",
+        show_default="the bundled releases",
     ),
 ]
 # As text: Typer's check of a path is slow, and one unreadable file would stop all the others.
-Images = Annotated[list[str], typer.Argument(help="Image files, and folders of them.")]
-Data = Annotated[Path, typer.Option(help="A CSV manifest, or a folder with a folder per class.")]
-Frame = Annotated[int | None, typer.Option(help="The frame of a multi-frame file, from 0.")]
+Images = Annotated[list[str], typer.Argument(help="Image files, or folders to search for images.")]
+Data = Annotated[
+    Path,
+    typer.Option(help="Labelled images: a CSV manifest, or a folder with a subfolder per class."),
+]
+Frame = Annotated[
+    int | None, typer.Option(help="Which frame of a multi-frame file to use, counted from 0.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 MaxBytes = Annotated[
-    int, typer.Option(envvar="DROPWEIGHTS_MAX_BYTES", min=1, help="The largest file to decode.")
+    int,
+    typer.Option(
+        envvar="DROPWEIGHTS_MAX_BYTES",
+        min=1,
+        help="Refuse image files larger than this many bytes.",
+    ),
 ]
 MaxPixels = Annotated[
-    int, typer.Option(envvar="DROPWEIGHTS_MAX_PIXELS", min=1, help="The largest frame to decode.")
+    int,
+    typer.Option(
+        envvar="DROPWEIGHTS_MAX_PIXELS",
+        min=1,
+        help="Refuse frames with more than this many pixels.",
+    ),
 ]
 MaxAnswerBytes = Annotated[
     int,
     typer.Option(
-        envvar="DROPWEIGHTS_MAX_ANSWER_BYTES", min=1, help="The largest mask and maps to make."
+        envvar="DROPWEIGHTS_MAX_ANSWER_BYTES",
+        min=1,
+        help="Refuse a segmentation whose mask and maps would exceed this many bytes.",
     ),
 ]
-To = Annotated[Path, typer.Option(help="The repository that receives the new version.")]
+To = Annotated[Path, typer.Option(help="The model repository to write the new version to.")]

@@ -1,19 +1,21 @@
 """`dropweights predict`."""
 
+import signal
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, get_args
 
 import typer
 
 from dropweights.cli import connection, options
-from dropweights.cli.answers import Answer, Answers, print_json, print_table
+from dropweights.cli.answers import Answers, print_json, print_table
 from dropweights.cli.messages import report_skips
-from dropweights.errors import DropweightsError, ImageError, InputError
+from dropweights.errors import InputError
 from dropweights.limits import DEFAULT_LIMITS, Limits
-from dropweights.prediction import MapName, Prediction
+from dropweights.prediction import MapName
 
 _MAPS: tuple[MapName, ...] = get_args(MapName)
 
@@ -24,14 +26,19 @@ def predict(
     version: options.Version = None,
     repository: options.Repository = None,
     server: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Ask this server instead.")
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Send the images to this server instead of running the model here.",
+        ),
     ] = None,
     ca: connection.Ca = None,
     cert: connection.Cert = None,
     key: connection.Key = None,
     token_file: connection.TokenFile = None,
     device: Annotated[
-        str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="cpu")
+        str | None,
+        typer.Option(help="Where to run the model: cpu, cuda or cuda:N.", show_default="cpu"),
     ] = None,
     json: options.Json = False,
     samples: Annotated[
@@ -40,22 +47,27 @@ def predict(
     frame: options.Frame = None,
     output: Annotated[
         Path | None,
-        typer.Option(file_okay=False, help="The folder for a segmentation's masks and maps."),
+        typer.Option(
+            file_okay=False, help="Write each segmentation's mask, maps and answer to this folder."
+        ),
     ] = None,
     maps: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME,...",
-            help=f"With --output: none, or some of {', '.join(_MAPS)}.",
+            help=f"With --output, the maps to write: none, or some of {', '.join(_MAPS)}.",
             show_default="all",
         ),
     ] = None,
-    panel: Annotated[bool, typer.Option(help="With --output, draw STEM.panel.png.")] = True,
+    panel: Annotated[
+        bool,
+        typer.Option(help="With --output, also draw each result as one picture, STEM.panel.png."),
+    ] = True,
     max_bytes: options.MaxBytes = DEFAULT_LIMITS.max_bytes,
     max_pixels: options.MaxPixels = DEFAULT_LIMITS.max_pixels,
     max_answer_bytes: options.MaxAnswerBytes = DEFAULT_LIMITS.max_answer_bytes,
 ) -> None:
-    """Answer for files and folders. The exit status is 1 if any image failed."""
+    """Predict each image, and accept or refer it. The exit status is 1 if any image failed."""
     if samples and not json:
         raise InputError("--samples needs --json")
     if server and device:
@@ -67,19 +79,24 @@ def predict(
     wanted = _map_names(maps) if output else []
     files, limits = image_files(paths, output), Limits(max_bytes, max_pixels, max_answer_bytes)
     with ExitStack() as cleanup:
+        cleanup.enter_context(_orderly_termination())
         if server:
             client = cleanup.enter_context(connection.connect(server, ca, cert, key, token_file))
-            answers = client.predict_many(
-                model, files, version=version, frame=frame, samples=samples, maps=wanted
-            )
+            ask = partial(client.predict_many, model, version=version)
         else:
             from dropweights.predictor import Predictor
 
             predictor = Predictor(model, version, repository, device=device or "cpu", limits=limits)
-            answers = predictor.predict_many(files, frame=frame, samples=samples, maps=wanted)
-        named: Answers = zip(map(str, files), answers, strict=True)
+            ask = partial(predictor.predict_many)
+        ask = partial(ask, frame=frame, samples=samples, maps=wanted)
+        named: Answers
         if output:
-            named = _saved(files, answers, output, panel, frame, limits)
+            from dropweights.segmentation.result_files import ResultFiles
+
+            results = ResultFiles(output, files, panel, frame, limits)
+            named = map(results.save, ask(results.sources()))
+        else:
+            named = zip(map(str, files), ask(files), strict=True)
         show = print_json if json else print_table
         if not show(named):
             raise typer.Exit(1)
@@ -111,34 +128,11 @@ def _map_names(given: list[str] | None) -> list[MapName]:
     return [name for name in _MAPS if name in names]
 
 
-def _saved(
-    files: Sequence[Path],
-    answers: Iterator[Prediction | DropweightsError],
-    output: Path,
-    panel: bool,
-    frame: int | None,
-    limits: Limits,
-) -> Answers:
-    """Write each answer's files, and let go of its maps before the next answer is made."""
-    from dropweights.imaging.decoding import decode
-    from dropweights.segmentation.output_folder import OutputFolder
-    from dropweights.segmentation.panel import draw_panel
-
-    folder = OutputFolder(output, files, frame)
-
-    def save(file: Path) -> Answer:
-        answer = next(answers)
-        if not isinstance(answer, Prediction):
-            return str(file), answer
-        if not (found := answer.segmentation):
-            raise InputError(f"{answer.model} classifies, so it has no masks; leave out --output")
-        drawn = image = None
-        if panel:
-            # A server may decode more than this machine will. The panel then lacks the image.
-            with suppress(ImageError):
-                image = decode(file, frame=frame, limits=limits).image
-            drawn = draw_panel(found, image)
-        written = folder.save(file, found, drawn)
-        return str(file), replace(answer, segmentation=replace(found, maps={})), *written
-
-    return map(save, files)
+@contextmanager
+def _orderly_termination() -> Iterator[None]:
+    """SIGTERM, as from `timeout` or a job scheduler, then unwinds as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -26,10 +25,11 @@ STREAM_WINDOW = 64
 class Client:
     """A connection to `HOST:PORT`. It is safe to share between threads.
 
-    `ca` is the PEM file of the authority behind the server's certificate, and turns TLS on.
+    `ca` is the PEM file of the server's certificate authority, and enables TLS.
     `cert` and `key` are this caller's own, and `token` is a bearer token.
     `timeout` is the seconds allowed for a single call with its retries, and for a stream's server
-    to stay silent. A call to a full or absent server is repeated up to `retries` times.
+    to stay silent. A call is repeated until then while the server is unavailable, and a few times
+    while it is overloaded. `retries` puts a limit on the number of repeats in both cases.
     """
 
     def __init__(
@@ -41,12 +41,13 @@ class Client:
         key: File | None = None,
         token: str | None = None,
         timeout: float = 60,
-        retries: int = 4,
+        retries: int | None = None,
     ) -> None:
         self.address = address
         self.link = Link(
             address, ca=ca, cert=cert, key=key, token=token, timeout=timeout, retries=retries
         )
+        self._limit: int | None = None
 
     def predict(
         self,
@@ -126,9 +127,12 @@ class Client:
     def _listing(self) -> pb.ListModelsResponse:
         return self.link.call(self.link.stub.ListModels, pb.ListModelsRequest())
 
-    @cached_property
+    @property
     def _max_image_bytes(self) -> int:
-        return self._listing().max_image_bytes
+        # Python 3.11's `cached_property` has one lock for all instances, which a hung server holds.
+        if self._limit is None:
+            self._limit = self._listing().max_image_bytes
+        return self._limit
 
     def _attach(self, image: ImageSource, request: pb.PredictRequest) -> int:
         """Put the image in the request, and return its size in bytes."""

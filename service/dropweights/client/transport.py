@@ -1,13 +1,15 @@
 """A client's channel, and calls that outlast a full or restarting server.
 
 Repeating is safe: a request changes nothing but the audit log, and gets the same answer again.
+gRPC's own retry policy stops at five attempts and cannot resume a stream, so it is not used.
 """
 
+import logging
 import random
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -30,20 +32,56 @@ from dropweights.v1.inference_pb2_grpc import InferenceServiceStub
 
 Reply = TypeVar("Reply")
 
-_PASSING = (UnavailableError, OverloadedError)
+_FEW_RETRIES = 4
+_QUIET_RETRIES = 4
+"""After these, the caller is told why it is still waiting."""
 _TRANSPORT_ERRORS: dict[str, type[DropweightsError]] = {
-    **{kind.status: kind for kind in (*_PASSING, DeadlineError, CredentialsError)},
+    **{
+        it.status: it for it in (UnavailableError, OverloadedError, DeadlineError, CredentialsError)
+    },
     "CANCELLED": UnavailableError,  # What a stopping server says to calls that it has not begun.
 }
 # By gRPC's own words for a connection that failed, which name C++ files and no remedy.
-_ADVICE = {
+_TLS_ADVICE = {
     "WRONG_VERSION_NUMBER": "it does not use TLS; give no CA or certificate",
     "Hostname Verification|Peer name": "call it by a name that its certificate holds",
     "CERTIFICATE_VERIFY_FAILED": "its certificate is expired or not signed by the CA given",
+}
+_ADVICE = _TLS_ADVICE | {
     "all addresses|all backends failing": (
         "check that the server runs there, and give its CA and your certificate if it needs them"
     ),
 }
+
+_log = logging.getLogger(__name__)
+
+
+class _Retries:
+    """The pauses of one call: doubling, and spread so that callers do not return as one."""
+
+    def __init__(self, link: "Link") -> None:
+        self._link, self._deadline = link, time.monotonic() + link.timeout
+        self._made = self._refusals = 0
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def wait(self, failure: DropweightsError) -> None:
+        """Pause before the next attempt, or raise the failure if there is to be none."""
+        # An outage ends by itself. Insisting would add to an overload, or hide a lasting fault.
+        lasting = str(failure).endswith(tuple(_TLS_ADVICE.values()))
+        self._refusals += lasting or type(failure) is not UnavailableError
+        limit = self._link.retries
+        spent = self._refusals > _FEW_RETRIES if limit is None else self._made >= limit
+        pause = 0.1 * 2 ** min(self._made, 4) * random.uniform(0.5, 1.5)
+        passing = isinstance(failure, UnavailableError | OverloadedError)
+        if spent or not passing or 2 * pause >= self.seconds_left:
+            raise failure
+        if self._made == _QUIET_RETRIES:
+            _log.warning("trying again for up to %.0f s: %s", self.seconds_left, failure)
+        self._made += 1
+        time.sleep(pause)
 
 
 class Link:
@@ -58,16 +96,16 @@ class Link:
         key: File | None,
         token: str | None,
         timeout: float,
-        retries: int,
+        retries: int | None,
     ) -> None:
         self.address, self.timeout, self.retries = address, timeout, retries
         if re.match(r"(?i)(https?|grpcs?)://|:?[0-9]*$", address):
             raise InputError(f"{address!r} is not HOST:PORT, such as 127.0.0.1:50051")
         secure = ca or cert or key
         if token is not None and not TOKEN.fullmatch(token := token.strip()):
-            raise InputError("the token is empty, or is not ASCII without spaces")
+            raise InputError("a token must be one or more ASCII characters, without spaces")
         if token and not secure and not is_loopback(address.rpartition(":")[0]):
-            raise InputError(f"a token needs TLS to travel to {address}; give the server's CA too")
+            raise InputError(f"a token needs TLS to travel to {address}; give its CA certificate")
         self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
         options = [
             ("grpc.max_receive_message_length", -1),
@@ -90,23 +128,18 @@ class Link:
         )
         self.stub = InferenceServiceStub(self.channel)
 
-    def call(self, method: Callable[..., Reply], request: object, spent: int = 0) -> Reply:
-        """A unary call, of whose retries `spent` are already used."""
-        deadline, pauses = time.monotonic() + self.timeout, self.pauses(spent)
+    def call(
+        self, method: Callable[..., Reply], request: object, failed: DropweightsError | None = None
+    ) -> Reply:
+        """A unary call. `failed` is the error of a first attempt that was made in a stream."""
+        retries = _Retries(self)
         while True:
+            if failed:
+                retries.wait(failed)
             try:
-                return method(request, timeout=deadline - time.monotonic(), metadata=self.metadata)
+                return method(request, timeout=retries.seconds_left, metadata=self.metadata)
             except grpc.RpcError as error:
-                failure = self.translate(error)
-            pause = next(pauses, None) if isinstance(failure, _PASSING) else None
-            if pause is None or time.monotonic() + pause >= deadline:
-                raise failure
-            time.sleep(pause)
-
-    def pauses(self, spent: int = 0) -> Iterator[float]:
-        """Seconds before each retry: doubling, and spread so that callers do not return as one."""
-        for attempt in range(spent, self.retries):
-            yield 0.1 * 2 ** min(attempt, 5) * random.uniform(0.5, 1.5)
+                failed = self.translate(error)
 
     def translate(self, call: Any) -> DropweightsError:
         status, info = rpc_status.from_call(call), ErrorInfo()
@@ -137,14 +170,14 @@ class Stream:
             self._hopeful = True
             return item.response
         failure, link = wire.error_for(item.failure.reason, item.failure.message), self._link
-        if isinstance(failure, _PASSING) and self._hopeful and link.retries:
-            time.sleep(next(link.pauses()))
-            try:
-                return link.call(link.stub.Predict, request, spent=1)
-            except DropweightsError as error:
-                # In a lasting outage, the images that follow do not each wait out the retries.
-                self._hopeful, failure = not isinstance(error, UnavailableError), error
-        return failure
+        if not self._hopeful:
+            return failure
+        try:
+            return link.call(link.stub.Predict, request, failure)
+        except DropweightsError as error:
+            # In a lasting outage, the images that follow do not each wait out the retries.
+            self._hopeful = not isinstance(error, UnavailableError)
+            return error.with_traceback(None)
 
     def close(self) -> None:
         self._outbox.put(None)
@@ -158,7 +191,7 @@ class Stream:
         self._call = self._link.stub.PredictStream(requests, metadata=self._link.metadata)
 
     def _next(self) -> pb.PredictStreamResponse:
-        pauses = self._link.pauses()
+        retries = None
         while True:
             try:
                 return next(self._call)
@@ -166,9 +199,7 @@ class Stream:
                 failure = self._link.translate(error)
             except StopIteration:
                 failure = UnavailableError(f"{self._link.address} ended the stream early")
-            pause = next(pauses, None) if isinstance(failure, _PASSING) else None
-            if pause is None:
-                raise failure
             self.close()
-            time.sleep(pause)
+            retries = retries or _Retries(self._link)
+            retries.wait(failure)
             self._open()

@@ -5,17 +5,18 @@ from threading import Event, Thread
 
 from dropweights.engine.faults import for_caller
 from dropweights.engine.versions import ServedVersion
-from dropweights.errors import DeadlineError, DropweightsError, OverloadedError
+from dropweights.errors import DropweightsError
 from dropweights.predictor import Predictor
+from dropweights.release.backend_check import BackendCheck
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.1
 _TRITON_IMAGES_IN_FLIGHT = 32
 
 _log = logging.getLogger(__name__)
 
 
 class TritonVersion(ServedVersion):
-    """A version that answers only while Triton serves it, and has since reproduced its canary."""
+    """A version that answers only while a replica of Triton has passed its checks."""
 
     @property
     def concurrency(self) -> int:
@@ -31,19 +32,17 @@ class TritonVersion(ServedVersion):
             settings.triton,
             self.name,
             version,
+            BackendCheck(self.release),
             settings.triton_timeout,
             ca=settings.triton_ca,
             cert=settings.triton_cert,
             key=settings.triton_key,
         )
-        self._closing, self._logged = Event(), ""
+        self._closing, self._failing = Event(), False
+        self._predictor: Predictor | None = None
         self._check()
         Thread(target=self._watch, daemon=True).start()
         self.loaded = True
-
-    def report(self, error: DropweightsError) -> None:
-        if not isinstance(error, OverloadedError | DeadlineError):
-            self._state = error
 
     def close(self) -> None:
         if self.loaded:
@@ -52,25 +51,21 @@ class TritonVersion(ServedVersion):
 
     def _watch(self) -> None:
         while not self._closing.wait(POLL_SECONDS):
-            self._log_state()  # A batch may have failed since the last check.
             self._check()
 
     def _check(self) -> None:
+        """The backend logs each replica's faults. This logs whether any replica is left."""
+        about = {"model": self.name, "version": self.number}
         try:
             self._backend.check_ready()
-            if not self.ready:
-                limits = self._settings.limits
-                self._state = Predictor(self.release, limits=limits, backend=self._backend)
+            self._state = self._predictor = self._predictor or Predictor(
+                self.release, limits=self._settings.limits, backend=self._backend
+            )
         except Exception as error:
-            if self._closing.is_set():
-                return
             self._state = for_caller(error)
-        self._log_state()
-
-    def _log_state(self) -> None:
-        state = self._state
-        problem = str(state) if isinstance(state, DropweightsError) else ""
-        if problem != self._logged:
-            self._logged = problem
-            about = {"model": self.name, "version": self.number}
-            _log.warning(problem or "serving again", extra=about)
+        failing = isinstance(self._state, DropweightsError)
+        if failing != self._failing and not self._closing.is_set():
+            _log.warning(
+                f"cannot answer: {self._state}" if failing else "serving again", extra=about
+            )
+        self._failing = failing

@@ -27,7 +27,9 @@ def read_requests(
     for index, path in enumerate(files):
         if held >= MAX_HELD_BYTES:
             left = len(files) - index - 1
-            on_skip(path, f"{held >> 20} MiB are read, so it and the {left} after it are not sent")
+            on_skip(
+                path, f"a test holds {held >> 20} MiB of files, so this and {left} more are unused"
+            )
             break
         try:
             with opened(path, limits) as file:
@@ -39,7 +41,7 @@ def read_requests(
         requests.append(request)
         held += request.ByteSize()
     if not requests:
-        raise InputError("none of the files can be sent")
+        raise InputError("none of the files can be sent; see the reasons above")
     with suppress(ImageError, OverloadedError, DeadlineError):
         link.call(link.stub.Predict, requests[0])
     return requests

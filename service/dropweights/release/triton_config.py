@@ -1,27 +1,29 @@
-"""What makes a repository Triton's: `config.pbtxt`."""
+"""What makes a repository Triton's: `config.pbtxt`, in protobuf's text format."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import onnx
-from google.protobuf import text_format
-from onnx import helper
-from tritonclient.grpc import model_config_pb2 as triton
-from tritonclient.utils import np_to_triton_dtype
 
+from dropweights.backends.cuda import cuda_options, is_half_precision
 from dropweights.errors import InputError
 from dropweights.release.store import BOUND_GRAPH, EXPLICIT_GRAPH, Release
 
 CONFIG = "config.pbtxt"
 
+CONVOLUTION_SEARCH = ("cudnn_conv_algo_search", "1")
+"""Heuristic. Without this top-level parameter, Triton overrides the provider's own option."""
+
 _MAX_BATCH = 64
 _MAX_BATCH_OF_MAPS = 8
 """For logits with spatial axes, where one image's passes take megabytes."""
-_MAX_QUEUE = 256
-_QUEUE_DELAY_MICROSECONDS = 1000
-# TF32 would lower the release's precision. The default search stalls on each new batch size.
-_CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+_BATCHING = """\
+version_policy { all {} }
+dynamic_batching {
+  max_queue_delay_microseconds: 1000
+  default_queue_policy { max_queue_size: 256 }
+}"""
 
 
 def model_configs(bound: bytes) -> dict[str, str]:
@@ -31,19 +33,16 @@ def model_configs(bound: bytes) -> dict[str, str]:
 
 def bound_config(bound: bytes) -> str:
     """Batching across callers, for every version of a model."""
-    config = _config(bound, BOUND_GRAPH, batched=True)
-    spatial = any(len(output.dims) > 3 for output in config.output)
-    config.max_batch_size = _MAX_BATCH_OF_MAPS if spatial else _MAX_BATCH
-    config.version_policy.all.SetInParent()
-    config.dynamic_batching.max_queue_delay_microseconds = _QUEUE_DELAY_MICROSECONDS
-    config.dynamic_batching.default_queue_policy.max_queue_size = _MAX_QUEUE
-    for size in (1, config.max_batch_size):
-        warmup = config.model_warmup.add(name=f"batch of {size}", batch_size=size)
-        for tensor in config.input:
-            sample = warmup.inputs[tensor.name]
-            sample.data_type, sample.random_data = tensor.data_type, True
-            sample.dims.extend(tensor.dims)
-    return _text(config)
+    graph = onnx.load_from_string(bound).graph
+    spatial = any(len(value.type.tensor_type.shape.dim) > 4 for value in graph.output)
+    largest = _MAX_BATCH_OF_MAPS if spatial else _MAX_BATCH
+    lines = [*_common(bound, BOUND_GRAPH, batched=True), f"max_batch_size: {largest}", _BATCHING]
+    for size in (1, largest):
+        lines += ["model_warmup {", f'  name: "batch of {size}"', f"  batch_size: {size}"]
+        for name, tensor in _tensors(graph.input, batched=True):
+            lines.append(f'  inputs {{ key: "{name}" value {{ {tensor} zero_data: true }} }}')
+        lines.append("}")
+    return "\n".join([*lines, ""])
 
 
 def publish_explicit(release: Release, repository: Path) -> Path:
@@ -53,31 +52,38 @@ def publish_explicit(release: Release, repository: Path) -> Path:
     if folder.exists():
         raise InputError(f"{folder} already exists; remove it to publish it again")
     repository.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".draft-", dir=repository) as scratch:
+    # Triton takes any folder at the root for a model, but ignores a dot name inside a model.
+    shelter = next((it.parent for it in repository.glob(f"*/{CONFIG}")), repository)
+    with TemporaryDirectory(prefix=".masks-", dir=shelter) as scratch:
         draft = Path(scratch, "model")
         (draft / "1").mkdir(parents=True)
         (draft / "1" / EXPLICIT_GRAPH).write_bytes(graph)
         # The masks have no batch axis, which rules out Triton's batching.
-        (draft / CONFIG).write_text(_text(_config(graph, EXPLICIT_GRAPH, batched=False)))
+        (draft / CONFIG).write_text("\n".join([*_common(graph, EXPLICIT_GRAPH, batched=False), ""]))
         draft.rename(folder)
     return folder
 
 
-def _config(content: bytes, filename: str, batched: bool) -> Any:
+def _common(content: bytes, filename: str, batched: bool) -> Iterator[str]:
     """It has no name, so that Triton takes the folder's, as the server does."""
     graph = onnx.load_from_string(content).graph
-    config = triton.ModelConfig(backend="onnxruntime", default_model_filename=filename)
-    for values, tensors in ((graph.input, config.input), (graph.output, config.output)):
-        for value in values:
-            tensor = value.type.tensor_type
-            kind = np_to_triton_dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
-            dims = [axis.dim_value or -1 for axis in tensor.shape.dim]
-            tensors.add(name=value.name, data_type=f"TYPE_{kind}", dims=dims[int(batched) :])
-    config.instance_group.add(kind="KIND_AUTO", count=1)
-    accelerators = config.optimization.execution_accelerators.gpu_execution_accelerator
-    accelerators.add(name="cuda", parameters=_CUDA_OPTIONS)
-    return config
+    yield 'backend: "onnxruntime"'
+    yield f'default_model_filename: "{filename}"'
+    for kind, values in (("input", graph.input), ("output", graph.output)):
+        for name, tensor in _tensors(values, batched):
+            yield f'{kind} {{ name: "{name}" {tensor} }}'
+    yield "instance_group { kind: KIND_AUTO count: 1 }"
+    yield 'optimization { execution_accelerators { gpu_execution_accelerator {\n  name: "cuda"'
+    for key, value in cuda_options(is_half_precision(content)).items():
+        yield f'  parameters {{ key: "{key}" value: "{value}" }}'
+    yield "} } }"
+    yield 'parameters {{ key: "{}" value {{ string_value: "{}" }} }}'.format(*CONVOLUTION_SEARCH)
 
 
-def _text(config: Any) -> str:
-    return text_format.MessageToString(config, use_short_repeated_primitives=True)
+def _tensors(values: Sequence[onnx.ValueInfoProto], batched: bool) -> Iterator[tuple[str, str]]:
+    """Each tensor's name, and the fields that give its type and shape."""
+    for value in values:
+        tensor = value.type.tensor_type
+        kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+        dims = [axis.dim_value or -1 for axis in tensor.shape.dim][int(batched) :]
+        yield value.name, f"data_type: TYPE_{kind.replace('float', 'fp').upper()} dims: {dims}"

@@ -1,37 +1,36 @@
-"""Masks, maps and panels as files, under names that lose nothing."""
+"""Each image's result files, which appear together and never replace another image's."""
 
 import hashlib
+import json
 import os
+import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 from unicodedata import normalize
-from uuid import uuid4
 
-import numpy as np
-from PIL import Image
-from PIL.PngImagePlugin import PngInfo
+from pydantic_core import to_json
 
-from dropweights.prediction import Segmentation
-
-_MASK, _MAPS, _PANEL = _ENDINGS = ".mask.png", ".maps.npz", ".panel.png"
-_STAMP = "dropweights-source"
+MASK, MAPS, PANEL, ANSWER = ".mask.png", ".maps.npz", ".panel.png", ".answer.json"
+_ENDINGS = MASK, MAPS, PANEL, ANSWER
 _LONGEST_STEM = 230
 """In bytes: with a number and an ending, a name stays within the usual limit of 255."""
+
+Writer = Callable[[BinaryIO], object]
 
 
 class OutputFolder:
     """Receives the results of `inputs`, each under its STEM or, if that is taken, STEM-2 and up.
 
-    A mask is stamped with a hash of its source's path and frame. Only results with the same
-    stamp are ever replaced, so that separate runs do not overwrite each other either.
+    `STEM.answer.json` holds the decision, the names of the other files, and a stamp of what they
+    were made from. It is moved into place last, and only results with its stamp replace them.
     """
 
-    def __init__(self, folder: Path, inputs: Sequence[Path], frame: int | None = None) -> None:
-        self._folder, self._frame = folder, frame
+    def __init__(self, folder: Path, inputs: Sequence[Path]) -> None:
+        self._folder = folder
         self._inputs = {os.path.realpath(path) for path in inputs}
         self._stems = {_folded(_stem(path)) for path in inputs}
         self._numbers: dict[str, Iterator[int]] = {}
@@ -39,64 +38,87 @@ class OutputFolder:
         for path in folder.glob("*"):
             self._listed[_folded(path.name)].append(path)
 
-    def save(self, source: Path, found: Segmentation, panel: Image.Image | None) -> list[Path]:
-        """Write the mask, then the maps and the panel if there are any. Return the files."""
-        identity = os.fsencode(f"{os.path.realpath(source)}\0{self._frame or 0}")
-        stamp = hashlib.sha256(identity).hexdigest()[:16]
-        stem, written = self._free_stem(_stem(source), stamp), []
+    def save(
+        self, source: Path, stamp: str, answer: Mapping[str, Any], writers: Mapping[str, Writer]
+    ) -> dict[str, Path]:
+        """`writers` are by ending, `.KIND.EXTENSION`. Return the files by KIND."""
         self._folder.mkdir(parents=True, exist_ok=True)
-
-        @contextmanager
-        def writing(ending: str) -> Iterator[BinaryIO]:
-            partial = self._folder / f".{uuid4().hex}.partial"
+        stem, draft, outdated = self._claim(_stem(source), stamp, {*_ENDINGS, *writers})
+        names = {ending.split(".")[1]: stem + ending for ending in (*writers, ANSWER)}
+        try:
+            for ending, write in writers.items():
+                with (draft / (stem + ending)).open("xb") as file:
+                    write(file)
+            outputs = {kind: encodable(name) for kind, name in names.items()}
+            record = {"file": encodable(source), **answer, "outputs": outputs, "stamp": stamp}
+            (draft / (stem + ANSWER)).write_bytes(to_json(record, inf_nan_mode="null") + b"\n")
+            moves = [draft / name for name in names.values()]
             try:
-                with partial.open("xb") as file:
-                    yield file
-                written.append(partial.replace(self._folder / (stem + ending)))
-            finally:
-                partial.unlink(missing_ok=True)
+                self._publish(outdated, moves)
+            except (KeyboardInterrupt, SystemExit):
+                self._publish(outdated, moves)
+                raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return {kind: self._folder / name for kind, name in names.items()}
 
-        with writing(_MASK) as file:
-            (info := PngInfo()).add_text(_STAMP, stamp)
-            Image.fromarray(found.mask).save(file, "PNG", pnginfo=info)
-        if found.maps:
-            arrays: dict[Any, Any] = found.maps
-            with writing(_MAPS) as file:
-                np.savez(file, **arrays)
-        if panel:
-            with writing(_PANEL) as file:
-                panel.save(file, "PNG", compress_level=1)
-        # What an earlier run left under this stem would pass for part of this answer.
-        for path in {self._folder / (stem + ending) for ending in _ENDINGS} - set(written):
-            path.unlink(missing_ok=True)
-        return written
+    def _publish(self, outdated: list[Path], drafts: list[Path]) -> None:
+        """If this is interrupted, a second call finishes it."""
+        while outdated:
+            outdated[0].unlink(missing_ok=True)
+            del outdated[0]
+        for path in filter(Path.exists, drafts):
+            path.rename(self._folder / path.name)
 
-    def _free_stem(self, wanted: str, stamp: str) -> str:
+    def _claim(self, wanted: str, stamp: str, endings: set[str]) -> tuple[str, Path, list[Path]]:
+        """A stem, a draft folder that keeps other runs off it, and the files to be replaced."""
         numbers = self._numbers.setdefault(_folded(wanted), count(1))
         while True:
             number = next(numbers)
             stem = wanted if number == 1 else f"{wanted}-{number}"
-            if (number == 1 or _folded(stem) not in self._stems) and self._may_write(stem, stamp):
-                return stem
+            if number > 1 and _folded(stem) in self._stems:
+                continue
+            key = hashlib.sha256(os.fsencode(_folded(stem))).hexdigest()[:16]
+            draft = self._folder / f".{key}.partial"
+            try:
+                draft.mkdir()  # Atomic on every file system, which locks and links are not.
+            except FileExistsError:
+                continue
+            own = self._earlier_files(stem, stamp)
+            wanted_paths = [self._folder / (stem + ending) for ending in endings]
+            alike = [other for it in wanted_paths for other in self._listed[_folded(it.name)]]
+            others = filter(os.path.lexists, {*wanted_paths, *alike} - set(own))
+            if not any(others) and self._inputs.isdisjoint(map(os.path.realpath, own)):
+                return stem, draft, own
+            draft.rmdir()
 
-    def _may_write(self, stem: str, stamp: str) -> bool:
-        present = [self._folder / (stem + ending) for ending in _ENDINGS]
-        present += [other for path in present for other in self._listed[_folded(path.name)]]
-        present = list(filter(os.path.lexists, present))
-        if not present:
-            return True
-        if any(os.path.realpath(path) in self._inputs for path in present):
-            return False
-        try:
-            with Image.open(self._folder / (stem + _MASK), formats=["PNG"]) as mask:
-                return bool(mask.info.get(_STAMP) == stamp)
-        except (OSError, ValueError, Image.DecompressionBombError):
-            return False
+    def _earlier_files(self, stem: str, stamp: str) -> list[Path]:
+        """Those of an earlier answer with this stamp, the answer first."""
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            record = json.loads((self._folder / (stem + ANSWER)).read_bytes())
+            if record["stamp"] == stamp:
+                prefix, names = encodable(stem), reversed(record["outputs"].values())
+                endings = [name.removeprefix(prefix) for name in names]
+                return [(self._folder / ANSWER).with_name(stem + it) for it in endings]
+        return []
+
+
+def stamp_of(source: Path, *variant: object) -> str:
+    """A hash of the file's path and content, and of whatever else tells its results apart."""
+    with source.open("rb") as file:
+        content = hashlib.file_digest(file, "sha256").hexdigest()
+    identity = "\0".join(map(str, [os.path.realpath(source), content, *variant]))
+    return hashlib.sha256(os.fsencode(identity)).hexdigest()[:32]
 
 
 def is_result(path: Path, folder: Path) -> bool:
     """Whether an earlier run may have written `path` to the output `folder`."""
     return path.name.endswith(_ENDINGS) and path.parent.resolve() == folder.resolve()
+
+
+def encodable(name: str | Path) -> str:
+    """A name that is not valid Unicode cannot be written as JSON."""
+    return str(name).encode(errors="backslashreplace").decode()
 
 
 def _stem(path: Path) -> str:

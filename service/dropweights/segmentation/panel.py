@@ -26,8 +26,10 @@ _ERROR_COLOURS = bytes.fromhex("000000 667085 56b4e9 e69f00")
 # Black to pale yellow, steadily lighter. Importing Matplotlib's would take longer than the model.
 _STOPS = np.array([(0, 0, 0), (75, 20, 115), (190, 55, 85), (248, 145, 20), (255, 252, 190)])
 _HEAT = np.stack(
-    [np.interp(range(256), np.linspace(0, 255, len(_STOPS)), band) for band in _STOPS.T], axis=1
+    [np.interp(range(255), np.linspace(0, 254, len(_STOPS)), band) for band in _STOPS.T], axis=1
 ).astype(np.uint8)
+# Cyan lies outside the scale, and marks a value that is not a number.
+_MAP_COLOURS = _HEAT.tobytes() + bytes.fromhex("00ffff")
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,8 @@ def _cells(
     size: tuple[int, int],
 ) -> Iterator[_Cell]:
     if image is not None:
-        shown = image.resize(size, Image.Resampling.BOX)
-        yield _Cell("Image", ImageOps.autocontrast(shown, preserve_tone=True))
+        small = image.resize(size, Image.Resampling.BOX)
+        yield _Cell("Image", ImageOps.autocontrast(small, preserve_tone=True))
     mask = _resized(found.mask, size, Image.Resampling.NEAREST)
     yield _Cell("Mask", _coloured(mask, _CLASS_COLOURS))
     if truth is not None:
@@ -94,13 +96,11 @@ def _cells(
     for name, title in _TITLES.items():
         if (values := found.maps.get(name)) is None:
             continue
-        if name == "probability":
-            values, top = np.nan_to_num(1 - _resized(values[0], size)), 1.0
-        else:
-            values = np.nan_to_num(_resized(values, size))
-            top = float(values.max()) or 1
-        levels = (values / top * 255).clip(0, 255).round().astype(np.uint8)
-        yield _Cell(title, _coloured(levels, _HEAT.tobytes()), top, "0")
+        shown = 1 - _resized(values[0], size) if name == "probability" else _resized(values, size)
+        known = np.isfinite(shown)
+        top = 1.0 if name == "probability" else float(shown.max(initial=0, where=known)) or 1
+        levels = np.where(known, (shown / top * 254).clip(0, 254).round(), 255).astype(np.uint8)
+        yield _Cell(title, _coloured(levels, _MAP_COLOURS), top, "0")
 
 
 def _resized(
