@@ -143,4 +143,4 @@ def bare_graph(predictor: Predictor, files: Files) -> None:
         for item in batch:
             down, across = (spans(n, rule.size, task.overlap) for n in item.pixels.shape[1:])
             for _ in range(len(down) * len(across)):
-                predictor.run(as_tile(item.pixels, rule.size)[None])
+                predictor.run(as_tile(item.pixels, rule.shape)[None])

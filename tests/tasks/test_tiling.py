@@ -7,7 +7,7 @@ from dropweights.tasks.tiling import blend
 
 
 def assemble(pixels, size, overlap, compute):
-    bands = list(blend(pixels, size, overlap, compute))
+    bands = list(blend(pixels, (len(pixels), size, size), overlap, compute))
     assert [rows.start for rows, _ in bands] == [0, *(rows.stop for rows, _ in bands[:-1])]
     return np.concatenate([planes for _, planes in bands], axis=1)
 

@@ -10,8 +10,8 @@ from torch import nn
 
 from dropweights.backends.protocol import INPUT_NAME
 from dropweights.errors import InputError
-from dropweights.graph.builder import attributes_of, batch_axes, markers
 from dropweights.graph.explicit import OPSET, with_explicit_masks
+from dropweights.graph.passes import misplaced_mask
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights_export.nn.layers import masked_layers
 
@@ -19,22 +19,14 @@ from dropweights_export.nn.layers import masked_layers
 def explicit_graph(ensemble: nn.Module, preprocessing: Preprocessing) -> onnx.ModelProto:
     """The graph of `pixels` and one mask input per layer, to `logits` and `features`."""
     model = _trace_one_pass(ensemble, preprocessing)
-    _check_markers(model.graph, ensemble)
+    if mask := misplaced_mask(model.graph):
+        layer = masked_layers(ensemble)[mask]
+        path = next(name for name, it in ensemble.named_modules() if it is layer)
+        raise InputError(
+            f"cannot mask {path.split('.', 2)[-1]!r}: its input does not have the images "
+            "along its first axis; convert another layer"
+        )
     return with_explicit_masks(model)
-
-
-def _check_markers(graph: onnx.GraphProto, ensemble: nn.Module) -> None:
-    """Passes can be told apart only where each image's rows lie together, along the first axis."""
-    axes, layers = batch_axes(graph), masked_layers(ensemble)
-    for node in markers(graph):
-        layer = layers[attributes_of(node)["mask"].decode()]
-        axis, multiple = axes.get(node.input[0], (None, 0))
-        if axis != 0 or (multiple != 1 and isinstance(layer.layer, nn.Conv2d)):
-            path = next(name for name, it in ensemble.named_modules() if it is layer)
-            raise InputError(
-                f"cannot mask {path.split('.', 2)[-1]!r}: its input does not have the images "
-                "along its first axis; convert another layer"
-            )
 
 
 def _trace_one_pass(ensemble: nn.Module, preprocessing: Preprocessing) -> onnx.ModelProto:

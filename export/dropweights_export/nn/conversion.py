@@ -11,11 +11,9 @@ from torch import Tensor, nn
 
 from dropweights.errors import InputError
 from dropweights.release.manifest import Granularity
-from dropweights_export.nn.layers import DropWeights
+from dropweights_export.nn.layers import DropWeights, Maskable
 
 Network = TypeVar("Network", bound=nn.Module)
-
-_CONVERTIBLE = (nn.Linear, nn.Conv2d)
 
 
 def convert(
@@ -33,7 +31,7 @@ def convert(
     """
     names = [layers] if isinstance(layers, str) else list(layers)
     if not names:
-        raise InputError("no layer is named; give names from network.named_modules()")
+        raise InputError("no layer was given; name at least one from network.named_modules()")
     if granularity not in get_args(Granularity):
         raise InputError(f"the granularity is 'weight' or 'input', not {granularity!r}")
     converted = deepcopy(network)
@@ -87,7 +85,7 @@ def _run(network: nn.Module, x: Tensor, names: dict[DropWeights, str]) -> Tensor
             raise
         why = f"the network reads its {error.name} directly, which would bypass the mask"
         raise _refusal(names[error.obj], why) from None
-    except (RuntimeError, AssertionError, ValueError) as error:
+    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"the network fails on an input of shape {tuple(x.shape[1:])}: {cause}"
@@ -100,19 +98,21 @@ def _run(network: nn.Module, x: Tensor, names: dict[DropWeights, str]) -> Tensor
     return output
 
 
-def _find(modules: dict[str, nn.Module], name: str) -> nn.Linear | nn.Conv2d:
+def _find(modules: dict[str, nn.Module], name: str) -> Maskable:
     layer = modules.get(name) if name else None
     if isinstance(layer, DropWeights) or isinstance(
         modules.get(str(name).rpartition(".")[0]), DropWeights
     ):
-        raise _refusal(name, "it is converted already")
-    if isinstance(layer, _CONVERTIBLE):
+        raise _refusal(name, "it has already been converted")
+    if isinstance(layer, Maskable):
         return layer
-    usable = [key for key, module in modules.items() if isinstance(module, _CONVERTIBLE)]
+    maskable = {key: module for key, module in modules.items() if isinstance(module, Maskable)}
+    # The first layer is no help, since export needs unmasked features from before any mask.
+    usable = [key for key, module in maskable.items() if getattr(module, "groups", 1) == 1][1:]
     if layer is None:
         why, others = "there is no such layer", get_close_matches(str(name), usable)
     else:
-        why = f"it is a {type(layer).__name__}, not a Linear or Conv2d"
+        why = f"it is a {type(layer).__name__}, not a linear layer or a convolution"
         others = [key for key in usable if key.startswith(f"{name}.")]
     hint = ", ".join(map(repr, (others or usable)[-3:]))
     raise _refusal(name, f"{why}; try {hint}" if hint else why)

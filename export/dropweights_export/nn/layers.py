@@ -4,7 +4,7 @@ While training, a layer draws fresh noise at every step. In evaluation it applie
 or with none its mean weights. A mask that drops whole inputs makes the layer MC-Dropout.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,20 +14,25 @@ from torch.nn import functional
 
 from dropweights.graph.builder import MARKER_DOMAIN
 from dropweights.release.manifest import Granularity, MaskedLayer
+from dropweights.release.masks import mask_shape
 
 MASKS_PER_BATCH = 4
 
+Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
+Transposed = nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
+Maskable = nn.Linear | Convolution | Transposed
+
 
 class DropWeights(nn.Module):
-    """Wraps a linear or convolutional layer, whose weights it keeps."""
+    """Wraps a linear layer, a convolution or a transposed convolution, whose weights it keeps."""
 
-    def __init__(
-        self, layer: nn.Linear | nn.Conv2d, rate: float, granularity: Granularity = "weight"
-    ) -> None:
+    def __init__(self, layer: Maskable, rate: float, granularity: Granularity = "weight") -> None:
         super().__init__()
         if not 0 <= rate < 1:
             raise ValueError(f"the rate must be at least 0 and below 1, not {rate}")
-        if isinstance(layer, nn.Conv2d) and (layer.groups != 1 or layer.padding_mode != "zeros"):
+        if not isinstance(layer, nn.Linear) and (
+            layer.groups != 1 or layer.padding_mode != "zeros"
+        ):
             raise ValueError("a masked convolution needs one group and zero padding")
         self.layer = layer
         self.rate = rate
@@ -39,10 +44,8 @@ class DropWeights(nn.Module):
     @property
     def mask_shape(self) -> tuple[int, ...]:
         """The shape of one pass's mask, which broadcasts to the weights."""
-        outputs, inputs, *kernel = self.layer.weight.shape
-        if self.granularity == "weight":
-            return (outputs, inputs, *kernel)
-        return (1, inputs, *(1 for _ in kernel))
+        transposed = isinstance(self.layer, Transposed)
+        return mask_shape(self.layer.weight.shape, self.granularity, transposed)
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias, keep = self.layer.weight, self.layer.bias, 1 - self.rate
@@ -53,9 +56,9 @@ class DropWeights(nn.Module):
         if not self.training or not self.rate:
             return self._linear_map(x, weight, bias)
         if self.granularity == "input":
-            drop = functional.dropout if weight.ndim == 2 else functional.dropout2d
+            drop = functional.dropout if weight.ndim == 2 else _spatial("dropout", weight)
             return self._linear_map(drop(x, self.rate), weight, bias)
-        if weight.ndim == 4:
+        if weight.ndim > 2:
             # All of an image's pixels share one mask, which noise drawn per output would not mimic.
             parts = torch.chunk(x, MASKS_PER_BATCH)
             dropped = (functional.dropout(weight, self.rate) for _ in parts)
@@ -72,7 +75,11 @@ class DropWeights(nn.Module):
         layer = self.layer
         if isinstance(layer, nn.Linear):
             return functional.linear(x, weight, bias)
-        return functional.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation)
+        settings = {"stride": layer.stride, "padding": layer.padding, "dilation": layer.dilation}
+        if isinstance(layer, Transposed):
+            convolve = _spatial("conv_transpose", weight)
+            return convolve(x, weight, bias, output_padding=layer.output_padding, **settings)
+        return _spatial("conv", weight)(x, weight, bias, **settings)
 
     def _marker_node(self, x: Tensor) -> Tensor:
         """A stand-in node in the ONNX graph, which `passes.expand_passes` replaces."""
@@ -81,10 +88,13 @@ class DropWeights(nn.Module):
             "mask": str(self.marker),
             "mask_shape": list(self.mask_shape),
         }
-        if isinstance(layer, nn.Conv2d):
+        if not isinstance(layer, nn.Linear):
+            attributes["operator"] = "ConvTranspose" if layer.transposed else "Conv"
             attributes["strides"] = list(layer.stride)
             attributes["pads"] = _pads(layer)
             attributes["dilations"] = list(layer.dilation)
+            if layer.transposed:
+                attributes["output_padding"] = list(layer.output_padding)
         scaled = layer.weight / (1 - self.rate)
         return torch.onnx.ops.symbolic(
             f"{MARKER_DOMAIN}::Masked",
@@ -96,8 +106,14 @@ class DropWeights(nn.Module):
         )
 
 
-def _pads(layer: nn.Conv2d) -> list[int]:
-    """Top, left, bottom and right."""
+def _spatial(function: str, weight: Tensor) -> Callable[..., Tensor]:
+    """The variant of one of PyTorch's functions for as many spatial axes as `weight` has."""
+    variant: Callable[..., Tensor] = getattr(functional, f"{function}{weight.ndim - 2}d")
+    return variant
+
+
+def _pads(layer: Convolution | Transposed) -> list[int]:
+    """The padding at the start of each axis, and then at the end of each."""
     if not isinstance(layer.padding, str):
         return list(layer.padding) * 2
     reaches = zip(layer.kernel_size, layer.dilation, strict=True)

@@ -33,14 +33,14 @@ def add_features(model: onnx.ModelProto) -> None:
         means += [new.add("Flatten", mean), *([_spread(new, name, mean)] if tiled else [])]
         maps.append(name)
         width += more
-    learnt = [name for name in maps if shapes[name][1] > 3 and shapes[name][2] >= 4][:2]
+    learnt = [name for name in maps if shapes[name][1] > 3 and min(shapes[name][2:]) >= 4][:2]
     more = 2 * sum(shapes[name][1] for name in learnt)
     if not tiled and width + more <= MOST_FEATURES:
-        means += [_layout(new, name, shapes[name][2]) for name in learnt]
+        means += [_layout(new, name, shapes[name][2:]) for name in learnt]
         width += more
     if tokens := _early_tokens(graph, shapes, leading):
         shape, (batch, _) = shapes[tokens], batch_axes(graph)[tokens]
-        channels = 1 if len(shape) == 4 and shape[1] != shape[2] else len(shape) - 1
+        channels = 1 if _channels_first(shape, shapes[INPUT_NAME]) else len(shape) - 1
         places = [axis for axis in range(len(shape)) if axis not in (batch, channels)]
         means.append(new.add("ReduceMean", tokens, places, keepdims=0))
         width += shape[channels]
@@ -57,15 +57,23 @@ def _spread(new: Builder, name: str, mean: str) -> str:
     return new.add("Flatten", new.add("Sqrt", variance))
 
 
-def _layout(new: Builder, name: str, side: int) -> str:
+def _layout(new: Builder, name: str, size: list[int]) -> str:
     """Each channel's mean over the middle four cells of a 4 × 4 grid, and over its corner cells."""
-    cell = [side // 4] * 2
+    cell = [side // 4 for side in size]
     grid = new.add("AveragePool", name, kernel_shape=cell, strides=cell)
-    cells = side // cell[0]
-    regions = np.zeros((cells, cells, 2))
-    regions[1:-1, 1:-1, 0] = regions[:: cells - 1, :: cells - 1, 1] = 1
+    rows, columns = np.floor_divide(size, cell)
+    regions = np.zeros((rows, columns, 2))
+    regions[1:-1, 1:-1, 0] = regions[:: rows - 1, :: columns - 1, 1] = 1
     weights = new.constant((regions / regions.sum(axis=(0, 1))).reshape(-1, 2), np.float32)
     return new.add("Flatten", new.add("MatMul", new.add("Reshape", grid, [0, 0, -1]), weights))
+
+
+def _channels_first(shape: list[int], image: list[int]) -> bool:
+    """For a grid of tokens: whether its last two axes have the image's proportions."""
+    if len(shape) != 4:
+        return False
+    proportions = np.divide(shape[1:3], shape[2:]) * image[3] / image[2]
+    return bool(np.abs(np.log(proportions)).argmin())
 
 
 def _before_the_first_mask(graph: onnx.GraphProto) -> set[str]:
@@ -113,11 +121,20 @@ def _last_map_of_each_size(
     if _after(graph, leading, "Softmax"):
         # Attention's scores are square too, but are no map of the image.
         leading = leading - _after(graph, leading, "MatMul", "Gemm")
+    image = shapes[INPUT_NAME][2:]
+    # A value with its channels last has the rank of a map, but not the size of one.
+    windowed = (node.output[0] for node in graph.node if node.op_type.endswith(("Conv", "Pool")))
+    sizes = [image, *(shapes.get(name, [])[2:] for name in windowed)]
     maps: dict[int, str] = {}
-    smallest = max(2, shapes[INPUT_NAME][2] // DEEPEST_STRIDE)
+    smallest = max(2, image[0] // DEEPEST_STRIDE)
     for node in graph.node:
         shape = shapes.get(node.output[0], [])
-        if node.output[0] in leading and len(shape) == 4 and shape[2] == shape[3] >= smallest:
+        if (
+            node.output[0] in leading
+            and len(shape) == 4
+            and shape[2:] in sizes
+            and shape[2] >= smallest
+        ):
             if maps and node.op_type in ("Resize", "ConvTranspose"):
                 break
             maps[shape[2]] = node.output[0]

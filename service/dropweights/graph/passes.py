@@ -29,7 +29,11 @@ from dropweights.graph.builder import (
 
 
 def expand_passes(model: onnx.ModelProto) -> None:
-    """Replace each marker by a mask input and its products, and the first output by `logits`."""
+    """Replace each marker by a mask input and its products, and the first output by `logits`.
+
+    A marker reads its layer's input, scaled weights and any bias. Its attributes are `mask` and
+    `mask_shape` and, for a convolution, `operator` and the attributes of that operator.
+    """
     graph = model.graph
     expansion = _Expansion(graph)
     for node in graph.node:
@@ -48,6 +52,19 @@ def expand_passes(model: onnx.ModelProto) -> None:
     del graph.node[:]
     graph.node.extend(new.nodes)
     model.opset_import.remove(next(o for o in model.opset_import if o.domain == MARKER_DOMAIN))
+
+
+def misplaced_mask(graph: onnx.GraphProto) -> str | None:
+    """The first mask whose layer does not get each image's rows together, along its first axis.
+
+    The passes of such a layer cannot be told apart.
+    """
+    axes = batch_axes(graph)
+    for node in markers(graph):
+        attributes, (axis, multiple) = attributes_of(node), axes.get(node.input[0], (None, 0))
+        if axis != 0 or (multiple != 1 and "operator" in attributes):
+            return str(attributes["mask"].decode())
+    return None
 
 
 class _Expansion:
@@ -111,8 +128,8 @@ class _Expansion:
         product = self._convolve if attributes else self._multiply
         y = product(x, weights, self.shapes[weight], self.shapes[node.output[0]], attributes)
         if bias:
-            offsets = new.add("Reshape", bias[0], [-1, 1, 1]) if attributes else bias[0]
-            y = new.add("Add", y, offsets)
+            spatial = [1] * (len(self.shapes[weight]) - 2)
+            y = new.add("Add", y, new.add("Reshape", bias[0], [-1, *spatial]))
         new.add("Identity", y, name=node.output[0])
 
     def _multiply(
@@ -139,18 +156,25 @@ class _Expansion:
     def _convolve(
         self, x: str, weights: str, shape: list[int], result: list[int], attributes: Attributes
     ) -> str:
-        """`weights` is [passes, outputs, inputs, height, width]."""
-        new = self.new
+        """`weights` is [passes, *shape]. A transposed convolution has its inputs first."""
+        new, operator = self.new, attributes.pop("operator").decode()
+        swap = [1, 0, *range(2, len(shape) + 1)]
         if x not in self._masked:
-            y = new.add("Conv", x, new.add("Reshape", weights, [-1, *shape[1:]]), **attributes)
+            # Every pass reads the same input, so the passes become more output channels.
+            if operator == "Conv":
+                wide = new.add("Reshape", weights, [-1, *shape[1:]])
+            else:
+                wide = new.add("Transpose", weights, perm=swap)
+                wide = new.add("Reshape", wide, [shape[0], -1, *shape[2:]])
+            y = new.add(operator, x, wide, **attributes)
         else:
             # One grouped convolution would do, but its number of groups would fix T.
             names = [new.fresh() for _ in range(3)]
             values = [helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in names]
-            step = helper.make_node("Conv", names[:2], names[2:], **attributes)
+            step = helper.make_node(operator, names[:2], names[2:], **attributes)
             body = helper.make_graph([step], new.fresh(), values[:2], values[2:])
             y = new.reshape(x, [-1], self.passes, self.shapes[x][1:])
-            y = new.add("Transpose", y, perm=[1, 0, 2, 3, 4])
+            y = new.add("Transpose", y, perm=swap)
             y = new.add("Scan", y, weights, body=body, num_scan_inputs=2)
-            y = new.add("Transpose", y, perm=[1, 0, 2, 3, 4])
+            y = new.add("Transpose", y, perm=swap)
         return new.add("Reshape", y, [-1, *result[1:]])

@@ -23,6 +23,12 @@ def simplify(model: onnx.ModelProto) -> onnx.ModelProto:
     return _merge_repeats(model)
 
 
+def without_unused(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Without the nodes, constants and opsets that the outputs do not need."""
+    tidy = Sequential(passes.RemoveUnusedNodesPass(), passes.RemoveUnusedOpsetsPass())
+    return onnx_ir.to_proto(tidy(onnx_ir.from_proto(model)).model)
+
+
 def _merge_repeats(model: onnx.ModelProto) -> onnx.ModelProto:
     """Members with equal weights, such as copies of one frozen trunk, share their results."""
     tidy = Sequential(

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx_ir
 from numpy.typing import NDArray
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxruntime.quantization import QuantType, quantize_static
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -21,6 +19,7 @@ from dropweights.backends.embedded import open_session
 from dropweights.backends.protocol import INPUT_NAME
 from dropweights.errors import InputError
 from dropweights.graph.builder import Builder, attributes_of, downstream
+from dropweights.graph.simplification import without_unused
 from dropweights.imaging.preprocessing import Pixels
 from dropweights.quantization.channel_equalization import COMMUTING
 from dropweights.quantization.dense_layers import quantise_heads
@@ -69,7 +68,7 @@ def to_int8(
             trunk = _quantised(deepcopy(model), masks, batches, rounded, stages)
             whole = onnx.load_from_string(trunk)
             if heads := quantise_heads(whole, batches):
-                yield _finished(_without_unused_constants(whole))
+                yield _finished(without_unused(whole))
             if not heads or stages == float_stages[-1]:
                 yield trunk
 
@@ -96,7 +95,7 @@ def _quantised(
     nodes = _worth_quantising(model.graph, masks, float_stages)
     for node in nodes:
         node.input[1:] = rounded.get(node.name, node.input[1:])
-    model = _without_unused_constants(model)
+    model = without_unused(model)
     add_pre_process_metadata(model)
     with TemporaryDirectory() as scratch:
         path = Path(scratch, "model.onnx")
@@ -135,10 +134,6 @@ def _keep_pooling_in_floats(graph: onnx.GraphProto) -> None:
         if node.op_type == "QuantizeLinear" and node.input[0] in pooled:
             node.input[0] = new.add("Max", node.input[0])
     graph.node.extend(new.nodes)
-
-
-def _without_unused_constants(model: onnx.ModelProto) -> onnx.ModelProto:
-    return onnx_ir.to_proto(RemoveUnusedNodesPass()(onnx_ir.from_proto(model)).model)
 
 
 def _worth_quantising(

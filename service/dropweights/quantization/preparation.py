@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import onnx
+from onnx.utils import Extractor
 
 from dropweights.backends.embedded import open_session
 from dropweights.backends.protocol import INPUT_NAME
@@ -41,20 +42,9 @@ def values_of(
     model: onnx.ModelProto, names: set[str], batches: Sequence[Pixels]
 ) -> Iterator[dict[str, Values]]:
     """The named values of each batch, with nothing computed that does not lead to them."""
-    graph, needed, outputs = model.graph, set(names), sorted(names)
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-    trunk = onnx.helper.make_graph(
-        [node for node in graph.node if needed.intersection(node.output)],
-        "trunk",
-        [value for value in graph.input if value.name == INPUT_NAME],
-        [onnx.ValueInfoProto(name=name) for name in outputs],
-        [tensor for tensor in graph.initializer if tensor.name in needed],
-    )
-    part = onnx.helper.make_model(
-        trunk, ir_version=model.ir_version, opset_imports=model.opset_import
-    )
-    session = open_session(part.SerializeToString())
+    outputs = sorted(names)
+    extractor = Extractor(model)
+    extractor.value_infos |= {name: onnx.ValueInfoProto(name=name) for name in outputs}
+    session = open_session(extractor.extract_model([INPUT_NAME], outputs).SerializeToString())
     for pixels in batches:
         yield dict(zip(outputs, session.run(outputs, {INPUT_NAME: pixels}), strict=True))

@@ -261,7 +261,7 @@ class Manifest(Record):
             raise ValueError(f"{task.kind} needs at least 2 classes")
         if isinstance(task, SegmentationSpec) != rule.tiled:
             raise ValueError(f"the input rule {rule.rule} does not suit {task.kind}")
-        if isinstance(task, SegmentationSpec) and 2 * task.overlap > rule.size:
+        if isinstance(task, SegmentationSpec) and 2 * task.overlap > min(rule.shape[1:]):
             raise ValueError("overlap must be at most half of size")
         if isinstance(task, SegmentationSpec) and len(self.classes) > 256:
             raise ValueError("a segmentation has at most 256 classes")

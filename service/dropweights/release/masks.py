@@ -5,10 +5,21 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from dropweights.release.manifest import MaskedLayer
+from dropweights.release.manifest import Granularity, MaskedLayer
 
 Masks = dict[str, NDArray[np.bool_]]
 """For each `mask_*` input, [passes, *shape]; true keeps a weight."""
+
+
+def mask_shape(
+    weights: Sequence[int], granularity: Granularity, transposed: bool
+) -> tuple[int, ...]:
+    """For weights [outputs, inputs, *kernel], or [inputs, outputs, *kernel] if `transposed`."""
+    inputs = 0 if transposed else 1
+    return tuple(
+        size if granularity == "weight" or axis == inputs else 1
+        for axis, size in enumerate(weights)
+    )
 
 
 def draw_masks(layers: Sequence[MaskedLayer], passes: int, seed: int) -> Masks:

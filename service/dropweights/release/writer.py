@@ -85,7 +85,7 @@ def check_may_follow(repository: Path, new: Manifest) -> None:
 
     def interface(manifest: Manifest) -> tuple[object, ...]:
         rule = manifest.preprocessing
-        return manifest.task.kind, manifest.classes, rule.size, rule.channels
+        return manifest.task.kind, manifest.classes, rule.shape, rule.dtype
 
     model_folder = repository / new.name
     if not (existing := versions(model_folder)):
@@ -95,7 +95,7 @@ def check_may_follow(repository: Path, new: Manifest) -> None:
     if interface(new) != interface(old):
         raise InputError(
             f"version {old.version} of {old.name} has other classes, or another task or input "
-            "size; choose a new --name or another repository"
+            "shape or type; choose a new --name or another repository"
         )
 
 

@@ -76,7 +76,7 @@ def segment(
         for name in maps
     }
     totals, areas, agreed, peak = [], np.zeros(classes, np.int64), *np.zeros((2, classes))
-    for rows, planes in blend(pixels, manifest.preprocessing.size, overlap, compute):
+    for rows, planes in blend(pixels, manifest.preprocessing.shape, overlap, compute):
         probabilities = planes[where["probabilities"]]
         np.minimum(probabilities, 1, out=probabilities)  # Blending can round them past it.
         mask[rows] = labels = probabilities.argmax(axis=0)

@@ -1,7 +1,7 @@
 """Overlapping tiles, blended so that no seam shows."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,28 +28,28 @@ def spans(length: int, size: int, overlap: int) -> list[tuple[slice, NDArray[np.
     return [(cover, (window / total[cover]).astype(np.float32)) for cover in covers]
 
 
-def as_tile(pixels: Pixels, size: int) -> Pixels:
-    """The top left size × size of an image, which is mirrored to fill that if it is smaller."""
-    padding = [(0, max(0, size - length)) for length in pixels.shape[1:]]
-    return np.pad(pixels[:, :size, :size], [(0, 0), *padding], "symmetric")
+def as_tile(pixels: Pixels, shape: Sequence[int]) -> Pixels:
+    """The top left of an image, which is mirrored to fill `shape` if it is smaller."""
+    corner = pixels[tuple(map(slice, shape))]
+    return np.pad(corner, [(0, gap) for gap in np.subtract(shape, corner.shape)], "symmetric")
 
 
 def blend(
-    pixels: Pixels, size: int, overlap: int, compute: Callable[[Pixels], Planes]
+    pixels: Pixels, shape: Sequence[int], overlap: int, compute: Callable[[Pixels], Planes]
 ) -> Iterator[tuple[slice, Planes]]:
-    """Apply `compute` to each size × size tile, and yield bands of finished rows from the top.
+    """Apply `compute` to each tile of `shape`, and yield bands of finished rows from the top.
 
     Only one row of tiles is held at a time.
     """
     _, height, width = pixels.shape
-    rows, columns = spans(height, size, overlap), spans(width, size, overlap)
+    rows, columns = spans(height, shape[1], overlap), spans(width, shape[2], overlap)
     ends = [cover.start for cover, _ in rows[1:]] + [height]
     carried = None
     for (down, row_weights), end in zip(rows, ends, strict=True):
         band = None
         for across, column_weights in columns:
             tile = pixels[:, down, across]
-            planes = compute(as_tile(tile, size))[:, : tile.shape[1], : tile.shape[2]]
+            planes = compute(as_tile(tile, shape))[:, : tile.shape[1], : tile.shape[2]]
             if band is None:
                 band = np.zeros((len(planes), len(row_weights), width), np.float32)
             band[:, :, across] += planes * (row_weights[:, None] * column_weights)

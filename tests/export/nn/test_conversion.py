@@ -1,6 +1,7 @@
 import pytest
 import timm
 import torch
+from monai.networks.nets import UNet
 from torch import nn
 
 from dropweights.errors import InputError
@@ -50,6 +51,15 @@ def test_the_copy_keeps_weights_and_modes_and_the_original_is_left_alone():
     torch.testing.assert_close(converted.eval()(x), network.eval()(x))
 
 
+def test_the_layer_that_is_suggested_for_monais_default_u_net_is_its_output():
+    network, x = UNet(2, 1, 2, (4, 8), (2,)).eval(), torch.randn(2, *SHAPE)
+    with pytest.raises(InputError, match=r"try 'model\.2\.conv'$"):
+        convert(network, "model.2", rate=0.3, shape=SHAPE)
+    torch.testing.assert_close(
+        convert(network, "model.2.conv", rate=0.3, shape=SHAPE)(x), network(x)
+    )
+
+
 def test_fine_tuning_is_noisy_and_moves_only_the_copy():
     network, x = Awkward().eval(), torch.randn(4, *SHAPE)
     converted = convert(network, "head", rate=0.3, shape=SHAPE)
@@ -66,7 +76,7 @@ def test_fine_tuning_is_noisy_and_moves_only_the_copy():
     ("name", "why"),
     [
         ("haed", "no such layer; try 'head'"),
-        ("stem", "is a Sequential.*try 'stem.0'"),
+        ("stem", "is a Sequential.*try .*'head'"),
         ("stem.1", "is a BatchNorm2d"),
         ("depthwise", "one group"),
         ("standardised", "StdConv2d does more"),
@@ -84,9 +94,9 @@ def test_what_cannot_be_converted_is_refused_by_name(name, why):
 @pytest.mark.parametrize(
     ("changes", "why"),
     [
-        ({"layers": []}, "no layer is named"),
-        ({"layers": "head"}, "converted already"),
-        ({"layers": "head.layer"}, "converted already"),
+        ({"layers": []}, "no layer was given"),
+        ({"layers": "head"}, "already been converted"),
+        ({"layers": "head.layer"}, "already been converted"),
         ({"rate": 1}, "rate must be"),
         ({"granularity": "row"}, "granularity"),
         ({"shape": (3, 8, 8)}, r"fails on an input of shape \(3, 8, 8\)"),

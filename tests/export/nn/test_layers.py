@@ -17,12 +17,18 @@ def test_a_mask_scales_the_kept_weights_and_leaves_the_bias():
     assert torch.equal(layer(x), layer.layer(x))
 
 
-def test_masking_inputs_is_dropout():
+@pytest.mark.parametrize(
+    "kind", ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "ConvTranspose3d"]
+)
+def test_masking_inputs_is_dropout(kind):
     torch.manual_seed(0)
-    layer, x = DropWeights(nn.Conv2d(4, 2, 3), 0.5, "input").eval(), torch.randn(1, 4, 6, 6)
+    axes, extra = int(kind[-2]), {"output_padding": 1} if "Transpose" in kind else {}
+    inner = getattr(nn, kind)(4, 2, 3, stride=2, padding=1, **extra)
+    layer, x = DropWeights(inner, 0.5, "input").eval(), torch.randn(1, 4, *[6] * axes)
     mask = torch.tensor([True, False, False, True]).view(layer.mask_shape)
     with using_masks(layer, [mask]):
-        torch.testing.assert_close(layer(x), layer.layer(x * mask / 0.5))
+        torch.testing.assert_close(layer(x), inner(x * mask.view(4, *[1] * axes) / 0.5))
+    assert layer.train()(x).shape == inner(x).shape
 
 
 @pytest.mark.parametrize("granularity", ["weight", "input"])
