@@ -99,7 +99,7 @@ def test_a_failure_while_running_names_its_cause(session):
 
 
 FORKING = """
-import os, signal, sys
+import os, signal, sys, time
 from dropweights import Predictor
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.release.repository import find_release
@@ -107,6 +107,7 @@ from dropweights.release.repository import find_release
 release = find_release(sys.argv[1])
 predictor = Predictor(release, backend=EmbeddedBackend(release.graph("bound.onnx"), threads=3))
 expected = predictor.predict(sys.argv[2])
+time.sleep(0.5)  # The hang needs the session's threads to be asleep at the fork.
 if not (child := os.fork()):
     signal.alarm(40)
     sys.exit(predictor.predict(sys.argv[2]) != expected)
