@@ -17,7 +17,9 @@ class CertificateSummary:
     It holds for the population that the `cases` of `calibration_set` were drawn from, at any
     stated `prevalence`, and only if `certified`. A segmentation is wrong if its Dice is below
     `dice_floor`. `miss_caps` limits the share of each class that is accepted and missed; the
-    `waived` classes have no such limit. `set_level` is 0 if there are no prediction sets.
+    `waived` classes have no such limit. `set_level` is 0 if there are no prediction sets, and
+    `volume_level` if volumes have no intervals. With `per_series`, a case is a whole series that
+    a 2D model answered from its slices.
     """
 
     certified: bool
@@ -34,13 +36,16 @@ class CertificateSummary:
     set_level: float = 0
     uncertified_findings: list[str] = field(default_factory=list, hash=False)
     superseded: bool = False
+    volume_level: float = 0
+    per_series: bool = False
 
     def claim(self, per_finding: bool = False) -> str:
         """The limit on errors, as a clause."""
         wrong = f"have a Dice below {self.dice_floor:g}" if self.dice_floor else "are wrong"
         return (
             f"{_percent(1 - self.delta)} confidence, at most {_percent(self.alpha)} of accepted "
-            f"cases {wrong}{', for each finding on its own' * per_finding}"
+            f"{'series' if self.per_series else 'cases'} {wrong}"
+            f"{', for each finding on its own' * per_finding}"
         )
 
     def terms(self) -> Iterator[str]:

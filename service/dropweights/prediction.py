@@ -1,4 +1,4 @@
-"""The answer about one image, as every interface returns it."""
+"""The answer about one image or series, as every interface returns it."""
 
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal
@@ -56,11 +56,24 @@ class Segmentation:
 
     The `probability` map has a leading class axis. `score` is 1 − the Dice that the ensemble
     expects its mask to have.
+
+    A series' mask has three axes. Its `affine`, [4, 4], leads from an index in that order to
+    DICOM's patient axes (LPS) in millimetres, and is None if the slices form no regular grid.
     """
 
     mask: "NDArray[np.uint8]"
     maps: "dict[MapName, NDArray[np.float32]]"
     score: float
+    affine: "NDArray[np.float64] | None" = None
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    """A structure's volume in millilitres. It has an interval only if one was calibrated."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +89,9 @@ class Prediction:
     With `findings`, `label` joins those that are present, and `uncertainty` and `score` are the
     largest among them all. With a `segmentation`, the figures are means over the pixels, and
     `label` is the foreground class that covers most.
+
+    `series` is the UID or file of a series that was answered as a whole. A 2D model also gives the
+    answers for its `slices`, in spatial order; their masks are in the series' `segmentation`.
     """
 
     model: str
@@ -98,6 +114,9 @@ class Prediction:
     samples: list[list[list[float]]] | None = None
     findings: dict[str, Finding] | None = None
     segmentation: Segmentation | None = None
+    series: str | None = None
+    slices: "list[Prediction] | None" = None
+    volumes_ml: dict[str, Volume] | None = None
 
     def json_form(self) -> dict[str, Any]:
         """What `pydantic_core.to_json` needs for the one JSON form. A mask is only described."""
@@ -105,12 +124,17 @@ class Prediction:
         form |= {key: value for key in _IF_SET if (value := getattr(self, key))}
         if self.segmentation:
             mask = self.segmentation.mask
-            form["height"], form["width"] = mask.shape
+            form |= zip(("depth", "height", "width")[-mask.ndim :], mask.shape, strict=True)
             form["areas"] = {
                 name: int((mask == index).sum()) for index, name in enumerate(self.probabilities)
             }
+        if self.series is not None:
+            form["series"] = self.series
+        if self.slices:
+            form["slices"] = [each.json_form() for each in self.slices]
         return form
 
 
-_IF_SET = ("request_id", "samples", "findings")
-_ALWAYS = [it.name for it in fields(Prediction) if it.name not in (*_IF_SET, "segmentation")]
+_IF_SET = ("request_id", "samples", "findings", "volumes_ml")
+_APART = ("segmentation", "series", "slices")
+_ALWAYS = [it.name for it in fields(Prediction) if it.name not in (*_IF_SET, *_APART)]

@@ -146,7 +146,7 @@ Global___RawPixels: _TypeAlias = RawPixels  # noqa: Y015
 
 @_typing.final
 class PredictResponse(_message.Message):
-    """The answer about one image or frame, never a study."""
+    """The answer about one image, frame or series, never a study."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -168,6 +168,9 @@ class PredictResponse(_message.Message):
     FAILED_RULE_FIELD_NUMBER: _builtins.int
     PREDICTION_SET_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
+    SLICES_FIELD_NUMBER: _builtins.int
+    VOLUMES_ML_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model that answered."""
     version: _builtins.int
@@ -190,6 +193,8 @@ class PredictResponse(_message.Message):
     """What the release's threshold applies to. For a multi-label model, the largest of its findings'."""
     failed_rule: _builtins.str
     """The eligibility rule that the scan failed, such as "body_part". Empty if it failed none."""
+    series: _builtins.str
+    """Set if the answer is about a whole series: its Series Instance UID, or empty if it has none."""
     @_builtins.property
     def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassScore]:
         """Every class, in the release's order."""
@@ -228,6 +233,14 @@ class PredictResponse(_message.Message):
         if each of them is, and its uncertainty is the largest of theirs.
         """
 
+    @_builtins.property
+    def slices(self) -> _containers.RepeatedCompositeFieldContainer[Global___PredictResponse]:
+        """For a series and a 2D model, each slice's own answer, in spatial order and without its mask."""
+
+    @_builtins.property
+    def volumes_ml(self) -> _containers.RepeatedCompositeFieldContainer[Global___Volume]:
+        """For a series on a regular grid, the volume of each foreground class of a segmentation."""
+
     def __init__(
         self,
         *,
@@ -249,14 +262,60 @@ class PredictResponse(_message.Message):
         failed_rule: _builtins.str = ...,
         prediction_set: Global___PredictionSet | None = ...,
         findings: _abc.Iterable[Global___Finding] | None = ...,
+        series: _builtins.str | None = ...,
+        slices: _abc.Iterable[Global___PredictResponse] | None = ...,
+        volumes_ml: _abc.Iterable[Global___Volume] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "prediction_set", b"prediction_set", "samples", b"samples", "segmentation", b"segmentation", "uncertainty", b"uncertainty"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_series", b"_series", "certificate", b"certificate", "prediction_set", b"prediction_set", "samples", b"samples", "segmentation", b"segmentation", "series", b"series", "uncertainty", b"uncertainty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "classes", b"classes", "decision", b"decision", "failed_rule", b"failed_rule", "findings", b"findings", "label", b"label", "model", b"model", "novelty", b"novelty", "prediction_set", b"prediction_set", "reasons", b"reasons", "release", b"release", "request_id", b"request_id", "samples", b"samples", "score", b"score", "segmentation", b"segmentation", "task", b"task", "uncertainty", b"uncertainty", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_series", b"_series", "certificate", b"certificate", "classes", b"classes", "decision", b"decision", "failed_rule", b"failed_rule", "findings", b"findings", "label", b"label", "model", b"model", "novelty", b"novelty", "prediction_set", b"prediction_set", "reasons", b"reasons", "release", b"release", "request_id", b"request_id", "samples", b"samples", "score", b"score", "segmentation", b"segmentation", "series", b"series", "slices", b"slices", "task", b"task", "uncertainty", b"uncertainty", "version", b"version", "volumes_ml", b"volumes_ml"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__series: _TypeAlias = _typing.Literal["series"]  # noqa: Y015
+    _WhichOneofArgType__series: _TypeAlias = _typing.Literal["_series", b"_series"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__series) -> _WhichOneofReturnType__series | None: ...
 
 Global___PredictResponse: _TypeAlias = PredictResponse  # noqa: Y015
+
+@_typing.final
+class Volume(_message.Message):
+    """A structure's volume, in millilitres."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The class."""
+    value: _builtins.float
+    """The volume of its mask."""
+    low: _builtins.float
+    """The lower end of its interval, which holds at the certificate's volume_level. Unset if none."""
+    high: _builtins.float
+    """The upper end of its interval. Unset if there is none."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        value: _builtins.float = ...,
+        low: _builtins.float | None = ...,
+        high: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "high", b"high", "low", b"low"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "high", b"high", "low", b"low", "name", b"name", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__high: _TypeAlias = _typing.Literal["high"]  # noqa: Y015
+    _WhichOneofArgType__high: _TypeAlias = _typing.Literal["_high", b"_high"]  # noqa: Y015
+    _WhichOneofReturnType__low: _TypeAlias = _typing.Literal["low"]  # noqa: Y015
+    _WhichOneofArgType__low: _TypeAlias = _typing.Literal["_low", b"_low"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__high) -> _WhichOneofReturnType__high | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__low) -> _WhichOneofReturnType__low | None: ...
+
+Global___Volume: _TypeAlias = Volume  # noqa: Y015
 
 @_typing.final
 class PredictionSet(_message.Message):
@@ -337,13 +396,23 @@ class Segmentation(_message.Message):
     MASK_FIELD_NUMBER: _builtins.int
     MAPS_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    DEPTH_FIELD_NUMBER: _builtins.int
+    AFFINE_FIELD_NUMBER: _builtins.int
     mask: _builtins.bytes
     """An 8-bit grey PNG of class indices, with 0 for the background."""
     score: _builtins.float
     """One less the Dice that the ensemble expects its mask to have. The threshold applies to it."""
+    depth: _builtins.int
+    """For a series, its number of planes, which lie one below another in each PNG. Otherwise 0."""
     @_builtins.property
     def maps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Map]:
         """The maps that were asked for."""
+
+    @_builtins.property
+    def affine(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For a series on a regular grid: 16 values, row by row, of the matrix that leads from (plane,
+        row, column, 1) to DICOM's patient axes (LPS) in millimetres.
+        """
 
     def __init__(
         self,
@@ -351,10 +420,12 @@ class Segmentation(_message.Message):
         mask: _builtins.bytes = ...,
         maps: _abc.Iterable[Global___Map] | None = ...,
         score: _builtins.float = ...,
+        depth: _builtins.int = ...,
+        affine: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["maps", b"maps", "mask", b"mask", "score", b"score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["affine", b"affine", "depth", b"depth", "maps", b"maps", "mask", b"mask", "score", b"score"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -552,6 +623,8 @@ class Certificate(_message.Message):
     SET_LEVEL_FIELD_NUMBER: _builtins.int
     UNCERTIFIED_FINDINGS_FIELD_NUMBER: _builtins.int
     SUPERSEDED_FIELD_NUMBER: _builtins.int
+    VOLUME_LEVEL_FIELD_NUMBER: _builtins.int
+    PER_SERIES_FIELD_NUMBER: _builtins.int
     certified: _builtins.bool
     """Whether that was shown. If not, every image is referred."""
     alpha: _builtins.float
@@ -570,6 +643,10 @@ class Certificate(_message.Message):
     """The share of each class's cases whose prediction set holds it, or 0 if there are no sets."""
     superseded: _builtins.bool
     """Whether the release's weights were once bundled with this software, and have been replaced."""
+    volume_level: _builtins.float
+    """The share of series whose true volume lies in its interval, or 0 if there are no intervals."""
+    per_series: _builtins.bool
+    """Whether a case is a whole series that a 2D model answered from its slices."""
     @_builtins.property
     def miss_caps(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """By class, the largest share of its cases that are accepted and missed."""
@@ -607,10 +684,12 @@ class Certificate(_message.Message):
         set_level: _builtins.float = ...,
         uncertified_findings: _abc.Iterable[_builtins.str] | None = ...,
         superseded: _builtins.bool = ...,
+        volume_level: _builtins.float = ...,
+        per_series: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alpha", b"alpha", "calibration_set", b"calibration_set", "cases", b"cases", "certified", b"certified", "delta", b"delta", "demonstration", b"demonstration", "dice_floor", b"dice_floor", "miss_caps", b"miss_caps", "prevalence", b"prevalence", "sensitivity", b"sensitivity", "set_level", b"set_level", "superseded", b"superseded", "uncertified_findings", b"uncertified_findings", "waived", b"waived"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alpha", b"alpha", "calibration_set", b"calibration_set", "cases", b"cases", "certified", b"certified", "delta", b"delta", "demonstration", b"demonstration", "dice_floor", b"dice_floor", "miss_caps", b"miss_caps", "per_series", b"per_series", "prevalence", b"prevalence", "sensitivity", b"sensitivity", "set_level", b"set_level", "superseded", b"superseded", "uncertified_findings", b"uncertified_findings", "volume_level", b"volume_level", "waived", b"waived"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 from dropweights import errors
 from dropweights.certificate import CertificateSummary
 from dropweights.errors import DropweightsError, ImageError, InputError
-from dropweights.prediction import MEASURES, Decision, Finding, MapName, Prediction, Uncertainty
+from dropweights.prediction import (
+    MEASURES,
+    Decision,
+    Finding,
+    MapName,
+    Prediction,
+    Uncertainty,
+    Volume,
+)
 from dropweights.v1 import inference_pb2 as pb
 from dropweights.v1 import mask_encoding
 
@@ -60,7 +68,12 @@ def to_response(prediction: Prediction, request_id: str) -> pb.PredictResponse:
         reasons=prediction.reasons,
         novelty=prediction.novelty,
         certificate=to_certificate(prediction.certificate),
+        series=prediction.series,
     )
+    if prediction.slices:
+        response.slices.extend(to_response(each, "") for each in prediction.slices)
+    for name, volume in (prediction.volumes_ml or {}).items():
+        response.volumes_ml.add(name=name, value=volume.value, low=volume.low, high=volume.high)
     for name, probability in prediction.probabilities.items():
         response.classes.add(
             name=name,
@@ -122,6 +135,9 @@ def from_response(response: pb.PredictResponse) -> Prediction:
         request_id=response.request_id,
         samples=samples,
         segmentation=mask_encoding.from_message(response.segmentation) if segmented else None,
+        series=response.series if response.HasField("series") else None,
+        slices=list(map(from_response, response.slices)) or None,
+        volumes_ml={it.name: _volume(it) for it in response.volumes_ml} or None,
     )
 
 
@@ -142,6 +158,11 @@ def _from_certificate(content: bytes) -> CertificateSummary:
 
 def _uncertainty(message: pb.PredictResponse | pb.Finding) -> Uncertainty:
     return Uncertainty(**_values(message.uncertainty, MEASURES))
+
+
+def _volume(message: pb.Volume) -> Volume:
+    low = message.low if message.HasField("low") else None
+    return Volume(message.value, low, message.high if message.HasField("high") else None)
 
 
 def _decision(message: pb.PredictResponse | pb.Finding) -> Decision:
