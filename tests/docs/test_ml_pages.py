@@ -57,9 +57,9 @@ def test_a_description(description, tmp_path):
     assert read_examples(tmp_path / "data.toml") == [expected]
 
 
-@examples("docs/training.md", script="dropweights train")
+@examples("docs/training.md", script="dropweights export", tune="--from")
 @examples("docs/explain.md", explain="dropweights explain")
-def test_from_labelled_images_to_a_server_and_a_saliency_panel(reader, script, explain):
+def test_from_labelled_images_to_a_server_and_a_saliency_panel(reader, script, tune, explain):
     write_shapes(Path("scans"), {"train": 18, "test": 3})
     reader.shell(script)
     assert "my-model" in Path("report.html").read_text("utf-8")
@@ -70,6 +70,10 @@ def test_from_labelled_images_to_a_server_and_a_saliency_panel(reader, script, e
 
     assert "Wrote scan.saliency.png" in reader.shell(explain)
     assert Image.open("scan.saliency.png").format == "PNG"
+
+    write_shapes(Path("site"), {"train": 18}, seed=1)
+    reader.shell(tune)
+    assert read_run(Path("runs/site")).inherited
 
 
 @examples("docs/training.md", toml="backbone =")

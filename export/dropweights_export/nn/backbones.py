@@ -4,6 +4,7 @@ from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from dropweights.errors import InputError
 from dropweights.imaging.preprocessing import Preprocessing
@@ -45,17 +46,21 @@ class Frozen(nn.Sequential):
         return super().train(False)
 
 
-class _Mean(nn.Module):
-    """Over the places of a map, or the tokens of a transformer."""
+class _Pool(nn.Module):
+    """The mean or the maximum over the places of a map, or the tokens of a transformer."""
 
-    def __init__(self, channels_last: bool) -> None:
+    def __init__(self, pooling: str, channels_last: bool) -> None:
         super().__init__()
-        self.channels_last = channels_last
+        self.largest, self.channels_last = pooling == "max", channels_last
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 4 and not self.channels_last:
-            return nn.functional.adaptive_avg_pool2d(x, 1).flatten(1)
-        return x.flatten(1, -2).mean(1) if x.ndim > 2 else x
+            pool = (
+                functional.adaptive_max_pool2d if self.largest else functional.adaptive_avg_pool2d
+            )
+            return pool(x, 1).flatten(1)
+        places = x.flatten(1, -2) if x.ndim > 2 else x[:, None]
+        return places.amax(1) if self.largest else places.mean(1)
 
 
 def build_backbone(
@@ -69,7 +74,7 @@ def build_backbone(
     config = model.pretrained_cfg
     layers = cut(model, settings.middle, settings.output)
     if settings.output:
-        layers.append(_Mean(getattr(model, "output_fmt", None) == "NHWC"))
+        layers.append(_Pool(settings.pooling, getattr(model, "output_fmt", None) == "NHWC"))
     count = 1 if settings.middle else len(layers) * (settings.frozen == "all")
 
     frozen = Frozen(Standardise(config["mean"], config["std"]), *layers[:count]).eval()
@@ -99,6 +104,10 @@ def _create(settings: Backbone, size: int, pretrained: bool) -> Any:
         ) from None
     assert config is not None
     options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
+    if settings.pooling == "max":
+        options["global_pool"] = "max"
+    if settings.drop_path:
+        options["drop_path_rate"] = settings.drop_path
     if pretrained and file:
         if not file.is_file():
             raise InputError(f"there is no file {file}; correct backbone.weights")
@@ -108,7 +117,9 @@ def _create(settings: Backbone, size: int, pretrained: bool) -> Any:
     # The hub's client, safetensors and PyTorch's unpickler share no narrower class.
     except Exception as error:
         if not pretrained:
-            raise InputError(f"{name} cannot be built for an input of size {size}") from error
+            raise InputError(
+                f"{name} cannot be built with the recipe's input size, pooling and drop_path"
+            ) from error
         problem = (
             f"{file} does not hold the weights of {name}; save its state_dict there"
             if file

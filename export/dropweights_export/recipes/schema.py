@@ -67,6 +67,8 @@ class Backbone(Record):
     weights: Path | None = None
     frozen: str = "all"
     output: str | None = None
+    pooling: Annotated[Literal["mean", "max"], ANY_CASE] = "mean"
+    drop_path: Rate = 0
     standardise: Annotated[Literal["backbone", "data"], ANY_CASE] = "backbone"
 
     @property
@@ -90,7 +92,7 @@ class Backbone(Record):
 class Augmentation(Record):
     """The largest change of each kind: degrees for rotation, shares for most others.
 
-    `inversion` is the share of images to change, and `mixup` the parameter of a beta distribution.
+    `inversion` is the share of images to change.
     """
 
     flip: bool = False
@@ -111,7 +113,6 @@ class Augmentation(Record):
     blur: float = Field(default=0, ge=0, le=1)
     sharpen: float = Field(default=0, ge=0, le=10)
     noise: Rate = 0
-    mixup: float = Field(default=0, ge=0, le=10)
 
 
 class Training(Record):

@@ -49,10 +49,4 @@ def augment(pixels: Tensor, truth: Tensor, settings: Augmentation) -> tuple[Tens
         exponent = uniform(settings.gamma, 1, 1, 1).exp()
         images = (images.clamp_min(1e-6).log() * exponent).exp()
     images = vary_scanner(images, settings)
-    if settings.mixup:
-        share = torch.distributions.Beta(settings.mixup, settings.mixup).sample((len(images),))
-        share = share.minimum(1 - share).to(images.device)
-        images, truth = (
-            it.lerp(it.roll(1, 0), share.view(-1, *[1] * (it.ndim - 1))) for it in (images, truth)
-        )
     return images * (255 * uniform(settings.brightness, 1, 1, 1).exp()), truth

@@ -58,7 +58,7 @@ class Objective:
         yield pixels, truth
 
     def targets(self, truth: Tensor) -> Tensor:
-        """A batch's truth as floats that augmentation can move and mix: [batch, classes, ...]."""
+        """A batch's truth as floats that augmentation can move: [batch, classes, ...]."""
         return functional.one_hot(truth.long(), len(self.classes)).movedim(-1, 1).float()
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:

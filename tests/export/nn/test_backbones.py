@@ -87,13 +87,14 @@ def test_the_parts_compute_what_timm_does(name, frozen, channels, recipe, tmp_pa
     assert (counts[0] == 0, counts[1] == 0) == (frozen == "none", frozen == "all")
 
 
-def test_an_output_is_the_mean_of_that_stage(recipe, tmp_path):
+@pytest.mark.parametrize(("pooling", "pool"), [("mean", torch.mean), ("max", torch.amax)])
+def test_an_output_is_that_stage_pooled(pooling, pool, recipe, tmp_path):
     model = saved(RESNET, tmp_path / "tiny.safetensors")
-    settings = recipe.changed("backbone", output="layer3").backbone
+    settings = recipe.changed("backbone", output="layer3", pooling=pooling).backbone
     first, second, _ = build_backbone(settings, recipe.input, pretrained=True)
     x = normalise(pixels())
     maps = model.forward_intermediates(first[0](x), indices=[3], intermediates_only=True)[0]
-    torch.testing.assert_close(second.eval()(first(x)), maps.mean((2, 3)))
+    torch.testing.assert_close(second.eval()(first(x)), pool(maps, (2, 3)))
     assert not any("layer4" in name for name in second.state_dict())
 
 

@@ -42,10 +42,9 @@ def test_inversion_swaps_dark_and_bright_tissue_and_leaves_the_air():
     assert not found[:3].any()
 
 
-@pytest.mark.parametrize("change", [{"warp": 0.05}, {"mixup": 1}])
-def test_a_mask_is_warped_and_mixed_with_its_image(change):
+def test_a_mask_is_warped_with_its_image():
     torch.manual_seed(0)
     masks = torch.rand(8, 1, 16, 16)
-    images, truth = augment(masks * 255, masks, Augmentation(**change))
+    images, truth = augment(masks * 255, masks, Augmentation(warp=0.05))
     torch.testing.assert_close(images / 255, truth)
     assert not torch.allclose(truth, masks, atol=0.05)
