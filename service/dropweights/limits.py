@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+MAX_REQUEST_ID = 256
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -34,6 +34,22 @@ tests:
           - {labels: '{alertname="DropweightsDown"}', value: 1}
           - {labels: '{alertname="DropweightsReplicaDown", instance="b"}', value: 1}
 
+  - name: one replica cannot answer, while another can
+    interval: 1m
+    input_series:
+      - series: dropweights_ready{job="dropweights", instance="a"}
+        values: 1x20
+      - series: dropweights_cannot_answer{job="dropweights", instance="b"}
+        values: 0 1 0 0 1x10
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="DropweightsCannotAnswer", instance="b"}', value: 1}
+
   - name: slow single calls, beside quick ones and a stream
     interval: 1m
     input_series:

@@ -210,8 +210,8 @@ def test_the_client_waits_out_a_full_server(start, images):
 
 def test_large_segmentations_wait_encoded_and_hold_up_no_small_one(start, cells_repository):
     server, client, gate = start(
-        "segment",
-        lambda item: item.pixels.shape[1] > 1000,
+        "answer",
+        lambda items: items[0].pixels.shape[1] > 1000,
         repository=cells_repository,
         max_pixels=5_000_000,
     )
@@ -250,7 +250,8 @@ def test_messages_that_are_broken_or_never_come_hold_nothing(start):
         call = client.link.channel.stream_unary(predict).future(iter(messages))
         assert type(client.link.translate(call.exception())) is InputError
     silent = client.link.channel.stream_unary(predict).future(iter(outbox.get, None))
-    until(lambda: pending(server) == 1)
+    until(lambda: server.metric("dropweights_uploads") == 1)
     silent.cancel()
     outbox.put(None)
-    empties(server)
+    until(lambda: server.metric(COUNT, status="CANCELLED") == 1)
+    assert server.metric("dropweights_uploads") == 0

@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: No replica is ready, or none can be scraped.
 
+      - alert: DropweightsCannotAnswer
+        expr: dropweights_cannot_answer{job="dropweights"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot answer; its log says why."
+
       - alert: DropweightsReplicaDown
         expr: dropweights_ready{job="dropweights"} == 0 or up{job="dropweights"} == 0
         for: 10m

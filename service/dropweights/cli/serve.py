@@ -6,48 +6,84 @@ from typing import Annotated, Any
 import typer
 
 
-def _flag(text: str, default: str) -> Any:
+def _flag(text: str, default: str | bool = False) -> Any:
     return typer.Option(help=text, show_default=default)
 
 
 def serve(
     context: typer.Context,
-    repository: Annotated[Path | None, _flag("A folder of releases.", "the bundled ones")] = None,
-    pin: Annotated[
-        list[str] | None, _flag("NAME=VERSION to answer by default; repeatable.", "the newest")
+    repository: Annotated[
+        Path | None, _flag("Folder of releases, as NAME/VERSION.", "the bundled ones")
     ] = None,
-    host: Annotated[str | None, _flag("The address to listen on.", "127.0.0.1")] = None,
-    port: Annotated[int | None, _flag("The gRPC port; 0 takes a free one.", "50051")] = None,
-    metrics_port: Annotated[int | None, _flag("The Prometheus port.", "9464")] = None,
-    probe_port: Annotated[int | None, _flag("A plaintext port for health alone.", "none")] = None,
-    tls_cert: Annotated[Path | None, _flag("The server's certificate chain.", "none")] = None,
-    tls_key: Annotated[Path | None, _flag("Its private key.", "none")] = None,
-    tls_client_ca: Annotated[Path | None, _flag("Require certificates it signed.", "none")] = None,
-    token_file: Annotated[Path | None, _flag("Require one of its bearer tokens.", "none")] = None,
+    pin: Annotated[
+        list[str] | None,
+        _flag("Default version of a model, as NAME=VERSION. Repeatable.", "the newest"),
+    ] = None,
+    host: Annotated[str | None, _flag("Address to listen on.", "127.0.0.1")] = None,
+    port: Annotated[int | None, _flag("Port of the gRPC API; 0 takes a free one.", "50051")] = None,
+    metrics_port: Annotated[int | None, _flag("Port of the Prometheus metrics.", "9464")] = None,
+    probe_port: Annotated[int | None, _flag("Plaintext port for health checks alone.")] = None,
+    tls_cert: Annotated[Path | None, _flag("Server certificate chain (PEM). Enables TLS.")] = None,
+    tls_key: Annotated[Path | None, _flag("Private key of the server certificate (PEM).")] = None,
+    tls_client_ca: Annotated[
+        Path | None, _flag("Require client certificates signed by this CA (PEM).")
+    ] = None,
+    token_file: Annotated[
+        Path | None, _flag("Require one of the bearer tokens in this file.")
+    ] = None,
     insecure: Annotated[
-        bool | None,
-        typer.Option("--insecure", help="Listen off loopback without TLS or authentication."),
+        bool | None, typer.Option("--insecure", help="Allow a --host beyond loopback without TLS.")
     ] = None,
     audit_log: Annotated[
-        str | None, _flag("A file for a line per decision; - is stdout.", "- if off loopback")
+        str | None, _flag("File that gets a line per decision; - is stdout.", "- beyond loopback")
     ] = None,
-    device: Annotated[str | None, _flag("Where models run: cpu, cuda or cuda:N.", "cpu")] = None,
-    triton: Annotated[str | None, _flag("HOST:PORT of a Triton that runs them.", "none")] = None,
-    triton_timeout: Annotated[float | None, _flag("The most seconds to wait for it.", "30")] = None,
-    triton_ca: Annotated[Path | None, _flag("Its authority; turns TLS to it on.", "none")] = None,
-    triton_cert: Annotated[Path | None, _flag("The certificate to show it.", "none")] = None,
-    triton_key: Annotated[Path | None, _flag("That certificate's key.", "none")] = None,
-    drain_delay: Annotated[float | None, _flag("Seconds to serve on after SIGTERM.", "0")] = None,
-    grace: Annotated[float | None, _flag("Seconds then left to finish calls.", "20")] = None,
+    device: Annotated[
+        str | None, _flag("Where the models run: cpu, cuda or cuda:N.", "cpu")
+    ] = None,
+    triton: Annotated[
+        str | None, _flag("Run the models on Triton at HOST:PORT[,HOST:PORT...].")
+    ] = None,
+    triton_timeout: Annotated[
+        float | None, _flag("Seconds to wait for an answer from Triton.", "30")
+    ] = None,
+    triton_ca: Annotated[
+        Path | None, _flag("CA certificate of the Triton server. Enables TLS to Triton.")
+    ] = None,
+    triton_cert: Annotated[Path | None, _flag("Client certificate to present to Triton.")] = None,
+    triton_key: Annotated[Path | None, _flag("Private key of --triton-cert.")] = None,
+    drain_delay: Annotated[
+        float | None, _flag("Seconds to keep accepting calls after SIGTERM.", "0")
+    ] = None,
+    grace: Annotated[
+        float | None, _flag("Seconds that calls get to finish after --drain-delay.", "20")
+    ] = None,
     max_connection_age: Annotated[
-        float | None, _flag("Seconds until a caller is asked to reconnect; 0 is never.", "300")
+        float | None, _flag("Ask clients to reconnect after this many seconds; 0 is never.", "300")
     ] = None,
-    max_batch: Annotated[int | None, _flag("Images per batch; 1 turns it off.", "16")] = None,
-    max_pending: Annotated[int | None, _flag("Waiting images before refusing.", "1024")] = None,
-    max_pending_bytes: Annotated[int | None, _flag("Their bytes, likewise.", "512 MiB")] = None,
-    max_bytes: Annotated[int | None, _flag("The largest file.", "64 MiB")] = None,
-    max_pixels: Annotated[int | None, _flag("The largest frame.", "64 million")] = None,
-    max_answer_bytes: Annotated[int | None, _flag("The largest mask and maps.", "256 MiB")] = None,
+    stall_timeout: Annotated[
+        float | None,
+        _flag("Give up on a stalled upload, reader or batch after this many seconds.", "60"),
+    ] = None,
+    max_batch: Annotated[
+        int | None, _flag("Most images in one batch; 1 disables batching.", "16")
+    ] = None,
+    max_pending: Annotated[
+        int | None, _flag("Refuse new requests while this many images are waiting.", "1024")
+    ] = None,
+    max_pending_bytes: Annotated[
+        int | None,
+        _flag("Refuse new requests while waiting images exceed this many bytes.", "512 MiB"),
+    ] = None,
+    max_bytes: Annotated[
+        int | None, _flag("Refuse image files of more bytes than this.", "64 MiB")
+    ] = None,
+    max_pixels: Annotated[
+        int | None, _flag("Refuse frames of more pixels than this.", "64 million")
+    ] = None,
+    max_answer_bytes: Annotated[
+        int | None,
+        _flag("Refuse requests whose mask and maps would exceed this many bytes.", "256 MiB"),
+    ] = None,
 ) -> None:
     """Serve releases over gRPC. Each flag is also a variable, such as DROPWEIGHTS_PORT."""
     import uvloop

@@ -1,48 +1,78 @@
-"""How much the server holds at once. Everything here runs on the event loop."""
+"""How much the engine holds at once. Everything here runs on the event loop."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections import Counter
+from collections.abc import Callable
 
-from dropweights.errors import DeadlineError, OverloadedError
-from dropweights.server.settings import Settings
+from dropweights.engine.jobs import Job
+from dropweights.engine.settings import EngineSettings
+from dropweights.errors import OverloadedError
 
-UPLOAD_SECONDS = 60
+_SHARE = 3
 
 
 class Admission:
-    """Counts images from before they are read until their answers are sent.
+    """Counts each job until it has been worked on and its caller has released it.
 
-    Streams get half of each limit and wait for it. Single calls get the rest, and are refused.
+    Shares are multiples of the room that is still free, so that no load takes all of it.
+    Bulk work waits once it holds as much as is free.
+    Among several models, one model's single calls are refused at three times what is free.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: EngineSettings) -> None:
         self.max_requests, self.max_bytes = settings.max_pending, settings.max_pending_bytes
-        self.max_streams = max(4, settings.max_pending // 16)
         self.requests = self.request_bytes = self.answer_bytes = 0
-        self.bulk_requests = self.bulk_bytes = 0
-        # A message's size is known only once it has arrived, so only a few may be on their way.
-        self._uploads = asyncio.Semaphore(max(8, 2 * self.max_bytes // settings.max_message_bytes))
+        # By model, and under None for all bulk work.
+        self._requests: Counter[str | None] = Counter()
+        self._bytes: Counter[str | None] = Counter()
         self._freed = asyncio.Event()
 
     @property
     def bytes(self) -> int:
         return self.request_bytes + self.answer_bytes
 
-    async def upload(self, read: Callable[[], Awaitable[Any]]) -> Any:
-        try:
-            async with self._uploads, asyncio.timeout(UPLOAD_SECONDS):
-                return await read()
-        except TimeoutError:
-            raise DeadlineError(f"the request took over {UPLOAD_SECONDS} s to arrive") from None
+    def check_room(self) -> None:
+        """What can be known before a request is read."""
+        if self.requests >= self.max_requests:
+            raise OverloadedError(f"{self.requests} images are already waiting; try again later")
+
+    def admit(self, job: Job, among_several: bool) -> None:
+        self.check_room()
+        owner, size = _owner(job), job.held_bytes
+        self._check_bytes(size)
+        if among_several and owner and self._requests[owner]:
+            free, free_bytes = (
+                self.max_requests - self.requests,
+                self.max_bytes - self.request_bytes,
+            )
+            too_many = self._requests[owner] + 1 > _SHARE * (free - 1)
+            if too_many or self._bytes[owner] + size > _SHARE * (free_bytes - size):
+                raise OverloadedError(f"the queue of {owner} is full; try again later")
+        self._count(owner, 1, size)
+
+    def end_work(self, job: Job, answer_bytes: int) -> None:
+        self._count(_owner(job), 0, -job.held_bytes)
+        job.worked, job.held_bytes = True, answer_bytes
+        self.answer_bytes += answer_bytes
+        self._settle(job)
+
+    def release(self, job: Job) -> None:
+        job.released = True
+        self._settle(job)
 
     def bulk_may_read(self) -> bool:
-        return self.bulk_bytes * 2 < self.max_bytes and self.bytes < self.max_bytes
+        return self._bytes[None] + self.answer_bytes < self.max_bytes - self.bytes
 
-    def bulk_may_enter(self, first: bool) -> bool:
-        """The `first` of a stream need not wait for streams that have stalled."""
-        share = first or self.bulk_requests * 2 < self.max_requests
-        return share and self.requests < self.max_requests
+    async def wait_for_bulk_place(self, size: int, alone: Callable[[], bool]) -> None:
+        """An image that is `alone` in its stream does not wait for streams that have stalled."""
+        self._check_bytes(size)
+        self._count(None, 0, size)
+        try:
+            await self.until(
+                lambda: (0 if alone() else self._requests[None]) < self.max_requests - self.requests
+            )
+        finally:
+            self._count(None, 0, -size)
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Wait for a condition that only `notify` can make true."""
@@ -53,51 +83,23 @@ class Admission:
         self._freed.set()
         self._freed.clear()
 
+    def _check_bytes(self, size: int) -> None:
+        """An empty engine takes any size, so that nothing is refused for ever."""
+        if (held := self.request_bytes) and held + size > self.max_bytes:
+            raise OverloadedError(f"{held:,} bytes of images are already waiting; try again later")
 
-class Ticket:
-    """One image's share, which returns once the call and the workers have both let go."""
+    def _count(self, owner: str | None, requests: int, size: int) -> None:
+        self.requests += requests
+        self.request_bytes += size
+        self._requests[owner] += requests
+        self._bytes[owner] += size
 
-    __slots__ = ("_admission", "_answer", "_bulk", "_entered", "_holders", "size")
+    def _settle(self, job: Job) -> None:
+        if job.worked and job.released:
+            self._count(_owner(job), -1, 0)
+            self.answer_bytes -= job.held_bytes
+        self.notify()
 
-    def __init__(self, admission: Admission, bulk: bool) -> None:
-        self._admission, self._bulk = admission, bulk
-        self._entered, self._holders, self.size, self._answer = False, 1, 0, 0
 
-    def enter(self) -> None:
-        admission = self._admission
-        if admission.requests >= admission.max_requests:
-            raise OverloadedError(f"{admission.requests} images are already waiting; try again")
-        self._entered = True
-        admission.requests += 1
-        admission.bulk_requests += self._bulk
-
-    def weigh(self, size: int) -> None:
-        """Add bytes. An empty server takes any number, so that nothing is refused for ever."""
-        held = self._admission.bytes
-        if held > self.size and held + size > self._admission.max_bytes:
-            raise OverloadedError(f"{held:,} bytes are already waiting; try again")
-        self.resize(self.size + size)
-
-    def begin_work(self) -> None:
-        self._holders += 1
-
-    def end_work(self, answer_bytes: int) -> None:
-        self.resize(0)
-        self._answer = answer_bytes
-        self._admission.answer_bytes += answer_bytes
-        self.release()
-
-    def release(self, _: object = None) -> None:
-        admission = self._admission
-        self._holders -= 1
-        if not self._holders:
-            self.resize(0)
-            admission.answer_bytes -= self._answer
-            admission.requests -= self._entered
-            admission.bulk_requests -= self._entered and self._bulk
-        admission.notify()
-
-    def resize(self, size: int) -> None:
-        change, self.size = size - self.size, size
-        self._admission.request_bytes += change
-        self._admission.bulk_bytes += change * self._bulk
+def _owner(job: Job) -> str | None:
+    return None if job.call.bulk else job.served.name

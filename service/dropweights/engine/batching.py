@@ -40,6 +40,9 @@ class Batcher(Generic[Item]):
         for thread in self._threads:
             thread.start()
 
+    def __contains__(self, item: Item) -> bool:
+        return item in self._urgent or item in self._bulk
+
     def put(self, item: Item, bulk: bool = False, first: bool = False) -> None:
         queue = self._bulk if bulk else self._urgent
         queue[item] = True

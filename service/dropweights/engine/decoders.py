@@ -1,6 +1,6 @@
 """Decoding threads, kept apart by image size."""
 
-import hashlib
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,19 +9,22 @@ from time import monotonic
 from dropweights.engine.batching import Batcher
 from dropweights.engine.faults import for_caller
 from dropweights.engine.jobs import Finish, Job
-from dropweights.errors import ImageError, ImageTooLargeError
+from dropweights.engine.observers import Observer
+from dropweights.errors import DropweightsError, ImageError, ImageTooLargeError
 from dropweights.imaging.formats import HEAD, recognise
 from dropweights.inputs import prepare
 from dropweights.limits import Limits
-from dropweights.monitoring.prometheus import Metrics
-from dropweights.v1 import wire
 
 SMALL_BYTES, SMALL_PIXELS = 2**16, 2**18
 
+_log = logging.getLogger(__name__)
 
-def looks_small(job: Job) -> bool:
+
+def looks_small(image: object) -> bool:
     """Whether it is a short file in a format that never needs a worker process, which may hang."""
-    return job.size <= SMALL_BYTES and recognise(job.request.image[:HEAD]) in ("JPEG", "PNG")
+    if not isinstance(image, bytes) or len(image) > SMALL_BYTES:
+        return False
+    return recognise(image[:HEAD]) in ("JPEG", "PNG")
 
 
 class Decoders:
@@ -37,11 +40,11 @@ class Decoders:
         ceilings: Sequence[int],
         threads: int,
         limits: Limits,
-        metrics: Metrics,
+        observers: Sequence[Observer],
         then: Callable[[Job], None],
         finish: Finish,
     ) -> None:
-        self._metrics, self._then, self._finish = metrics, then, finish
+        self._observers, self._then, self._finish = observers, then, finish
         self._small = replace(limits, max_pixels=min(limits.max_pixels, SMALL_PIXELS))
         lower = [replace(limits, max_pixels=it) for it in ceilings if it < limits.max_pixels]
         self._groups = [Batcher(partial(self._decode, limits, None), 1, 1 if lower else threads)]
@@ -66,31 +69,30 @@ class Decoders:
             self._then(job)
 
     def _attempt(self, job: Job, limits: Limits, larger: Batcher[Job] | None) -> bool:
-        if not job.future.cancelled():
-            start = monotonic()
+        if not job.future.done():
             try:
-                _unpack(job, limits)
+                self._unpack(job, limits)
             except Exception as error:
                 if larger and isinstance(error, ImageTooLargeError):
                     job.wait_in(larger)
                 else:
                     self._finish([job], [for_caller(error)])
                 return False
-            job.decoding = monotonic() - start
-            self._metrics.stage(job.served.name, "decode").observe(job.decoding)
-        if cancelled := job.future.cancelled():
+        if unwanted := job.future.done():
             self._finish([job], [None])
-        return not cancelled
+        return not unwanted
 
-
-def _unpack(job: Job, limits: Limits) -> None:
-    request, manifest = job.request, job.served.predictor().manifest
-    job.served.predictor().task.check_request(request.maps, request.samples)
-    if not request.WhichOneof("source"):
-        raise ImageError("the request has no image; set its `image` or its `pixels`")
-    raw = request.HasField("pixels")
-    image = wire.from_raw_pixels(request.pixels) if raw else request.image
-    frame = request.frame if request.HasField("frame") else None
-    job.input = prepare(image, manifest.preprocessing, frame, limits)
-    if job.call.caller:
-        job.digest = hashlib.sha256(image if isinstance(image, bytes) else image.data).hexdigest()
+    def _unpack(self, job: Job, limits: Limits) -> None:
+        request, predictor, start = job.request, job.served.predictor(), monotonic()
+        predictor.task.check_request(request.maps, request.samples)
+        rule = predictor.manifest.preprocessing
+        try:
+            job.input = prepare(request.image, rule, request.frame, limits)
+        except DropweightsError as error:
+            if not isinstance(error, ImageError):
+                _log.error("decoding failed in the server: %s", error, extra=job.served.names)
+            raise
+        job.decode_seconds = monotonic() - start
+        for observer in self._observers:
+            observer.decoded(job)
+        job.drop_large_image()

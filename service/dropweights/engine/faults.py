@@ -1,7 +1,9 @@
-"""From any exception to what a caller may see of it."""
+"""The server's own faults: what a caller may see of one, and work that never returns."""
 
 import logging
 import traceback
+from threading import get_ident
+from time import monotonic
 
 from dropweights.errors import DropweightsError
 
@@ -16,3 +18,27 @@ def for_caller(error: Exception) -> DropweightsError:
     place = "".join(traceback.format_tb(error.__traceback__))
     _log.error("unexpected %s", type(error).__name__, extra={"place": place})
     return DropweightsError("the server failed unexpectedly; its log says where")
+
+
+class StallClock:
+    """Times the steps that can hang, on any number of threads."""
+
+    def __init__(self) -> None:
+        self._since: dict[int, float] = {}
+        self._longest = 0.0
+
+    def start(self) -> float:
+        now = self._since[get_ident()] = monotonic()
+        return now
+
+    def stop(self) -> float:
+        now = monotonic()
+        seconds = now - self._since.pop(get_ident(), now)
+        # It fades, so that one stall which ended does not excuse the next.
+        self._longest = max(self._longest * 0.99, seconds)
+        return seconds
+
+    def stalled(self, seconds: float) -> bool:
+        """Whether a step has taken this long, and far longer than a slow model's usually do."""
+        now = monotonic()
+        return now - min(self._since.copy().values(), default=now) > max(seconds, 3 * self._longest)

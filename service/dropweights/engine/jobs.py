@@ -1,45 +1,75 @@
-"""One image on its way through the server."""
+"""One image on its way through the engine."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from dropweights.engine.admission import Ticket
+from numpy.typing import NDArray
+
 from dropweights.engine.batching import Batcher
 from dropweights.engine.versions import ServedVersion
 from dropweights.errors import DropweightsError
 from dropweights.inputs import ModelInput
-from dropweights.v1 import inference_pb2 as pb
+from dropweights.prediction import MapName, Prediction
 
-Outcome = pb.PredictResponse | DropweightsError
+Outcome = Prediction | bytes | DropweightsError
+"""A prediction, or what the call's `encode` made of it, or the reason why there is none."""
+
+
+@dataclass(slots=True)
+class Request:
+    """`image` is a file's bytes, or pixels. Version 0 is the pinned one, or else the newest."""
+
+    model: str
+    image: bytes | NDArray[Any]
+    version: int = 0
+    frame: int | None = None
+    samples: bool = False
+    maps: Collection[MapName] = ()
+    request_id: str = ""
+
+    @property
+    def size(self) -> int:
+        return len(self.image) if isinstance(self.image, bytes) else self.image.nbytes
 
 
 @dataclass(slots=True)
 class Call:
-    """What the images of one call share. `caller` is for the audit, and `trace` for spans."""
+    """What the images of one call share.
+
+    `bulk` work gives way to other work, and `deadline` is in monotonic time. `encode` gets each
+    prediction and its request id on a model's thread, which keeps serialisation off the event
+    loop. `caller` is for the audit log, and `trace` holds the headers that name a parent span.
+    """
 
     method: str
-    bulk: bool
-    deadline: float | None
-    caller: dict[str, str | None] | None
-    trace: dict[str, str] | None
+    bulk: bool = False
+    deadline: float | None = None
+    encode: Callable[[Prediction, str], bytes] | None = None
+    caller: dict[str, str | None] | None = None
+    trace: dict[str, str] | None = None
 
 
 @dataclass(slots=True, eq=False)
 class Job:
-    """Times are monotonic. `size` is its message's, and `queue` is where it last went to wait."""
+    """`future` gets the outcome as its result, even a failure. Once it is done, work stops.
 
-    request: pb.PredictRequest
+    `held_bytes` is what admission counts for it: first its image and input, and then its answer.
+    """
+
+    request: Request
     call: Call
     served: ServedVersion
-    ticket: Ticket
     future: asyncio.Future[Outcome]
     received: float
-    size: int
+    held_bytes: int
+    worked: bool = False
+    released: bool = False
     queue: "Batcher[Job] | None" = None
     had_its_turn: bool = False
-    decoding: float = 0
-    digest: str = ""
+    decode_seconds: float = 0
+    image_sha256: str = ""
     input: ModelInput = field(init=False)
 
     @property
@@ -50,11 +80,9 @@ class Job:
         self.queue = queue
         queue.put(self, self.call.bulk, first)
 
-    def let_go(self) -> None:
-        """Free the image, since the answer may wait long for a slow reader."""
-        del self.request
-        if self.decoded:
-            del self.input
+    def drop_large_image(self) -> None:
+        if self.request.size > 2**16:
+            self.request = replace(self.request, image=b"")
 
 
 Finish = Callable[[list[Job], Sequence[Outcome | None]], None]

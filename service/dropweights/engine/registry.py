@@ -1,15 +1,20 @@
 """The models that a server has: what its repository held at the start, or at the last reload."""
 
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from dropweights.engine.faults import for_caller
+from dropweights.engine.settings import EngineSettings
 from dropweights.engine.triton_version import TritonVersion
 from dropweights.engine.versions import ServedVersion
 from dropweights.errors import DropweightsError, ReleaseError, UnknownModelError
 from dropweights.release.repository import bundled_repository, model_folders, versions
-from dropweights.server.settings import Settings
+
+QUIET_SECONDS = 2.0
+"""How long a repository must stand still before something missing from it counts as removed."""
 
 
 @dataclass(frozen=True)
@@ -21,13 +26,17 @@ class Model:
 class Models:
     """Each default version is loaded at once, so that a damaged one stops the start."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: EngineSettings) -> None:
         self._settings, self._pins = settings, dict(settings.pin)
+        self._repository = settings.repository or bundled_repository()
         self._models = {name: self._open(name, folder) for name, folder in self._folders().items()}
 
     def __iter__(self) -> Iterator[ServedVersion]:
         """The version of each model that answers by default."""
         return (model.default for model in self._models.values())
+
+    def __len__(self) -> int:
+        return len(self._models)
 
     def versions(self, name: str) -> list[int]:
         return list(self._models[name].versions)
@@ -43,23 +52,29 @@ class Models:
             raise _no_version(name, version, list(model.versions))
         return model.versions[version] if version else model.default
 
-    def ready(self) -> bool:
-        """Whether every model can answer."""
-        return all(served.ready for served in self)
-
     def rescan(self) -> tuple[dict[str, Model], list[DropweightsError]]:
         """What to serve now, loaded and verified, and what failed. It blocks, and changes nothing.
 
-        A model whose new default fails stays exactly as it was.
+        A model whose new default fails stays exactly as it was, and so does one that is being
+        copied. Only a model or version whose folder is wholly gone is taken as removed.
         """
         try:
-            folders = self._folders()
+            before, folders = self._listing(), self._folders()
+            if self._lacks_a_version(folders):
+                time.sleep(QUIET_SECONDS)
+                if self._listing() != before:
+                    raise ReleaseError("the repository is changing; reload once the copy is done")
         except Exception as error:
             return self._models, [for_caller(error)]
         models, failures = {}, []
-        for name, folder in folders.items():
+        remaining = {name for name in self._models if (self._repository / name).exists()}
+        for name in sorted(remaining | folders.keys()):
             try:
-                models[name] = self._renew(name, folder)
+                if name not in folders:
+                    raise ReleaseError(
+                        f"the folder of {name} holds no release; finish copying it, or remove it"
+                    )
+                models[name] = self._renew(name, folders[name])
             except Exception as error:
                 failures.append(for_caller(error))
                 if name in self._models:
@@ -78,8 +93,22 @@ class Models:
     def _all(self) -> set[ServedVersion]:
         return {served for model in self._models.values() for served in model.versions.values()}
 
+    def _lacks_a_version(self, folders: dict[str, Path]) -> bool:
+        return any(
+            name not in folders or model.versions.keys() - versions(folders[name])
+            for name, model in self._models.items()
+        )
+
+    def _listing(self) -> dict[Path, tuple[int, int]]:
+        found = {}
+        for path in self._repository.rglob("*"):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                found[path] = (status.st_size, status.st_ctime_ns)
+        return found
+
     def _folders(self) -> dict[str, Path]:
-        repository = self._settings.repository or bundled_repository()
+        repository = self._repository
         if not (folders := model_folders(repository)):
             raise UnknownModelError(
                 f"the repository {repository} holds no release; give the folder above NAME/VERSION"

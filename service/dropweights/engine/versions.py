@@ -5,19 +5,20 @@ from pathlib import Path
 
 from dropweights.cores import available_cores
 from dropweights.engine.faults import for_caller
+from dropweights.engine.settings import EngineSettings
 from dropweights.errors import DropweightsError, UnavailableError
 from dropweights.predictor import Predictor
 from dropweights.release.repository import open_version
 from dropweights.release.store import Release
-from dropweights.server.settings import Settings
 
 
 class ServedVersion:
     """A version that runs in this process. Only `load` and `close` block."""
 
-    def __init__(self, name: str, number: int, folder: Path, settings: Settings) -> None:
+    def __init__(self, name: str, number: int, folder: Path, settings: EngineSettings) -> None:
         self.name = name
         self.number = number
+        self.names = {"model": name, "version": number}
         self.loaded = False
         self.jobs = 0
         self.checksum = ""

@@ -1,8 +1,10 @@
 """One JSON line per decision, written before the decision leaves the server."""
 
+import hashlib
 import logging
 import os
-from collections.abc import Iterable
+import select
+import stat
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,51 +13,69 @@ from threading import Lock
 from pydantic_core import to_json
 
 from dropweights.engine.jobs import Job
+from dropweights.engine.observers import Answered, Observer
 from dropweights.errors import AuditError, InputError
 from dropweights.prediction import Prediction
-from dropweights.server.settings import STDOUT
+
+STDOUT = "-"
+_PIPE_SECONDS = 3
+"""How long a full pipe's reader may take to make room."""
 
 _log = logging.getLogger(__name__)
 
 
-class Audit:
+class Audit(Observer):
     """Unbuffered. A file that is moved or deleted, as by log rotation, is created again."""
 
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str, stall_timeout: float = _PIPE_SECONDS) -> None:
         self._path = None if target == STDOUT else Path(target)
-        self._lock, self._failing, self._torn = Lock(), False, False
+        self._lock, self._torn, self._patience = Lock(), False, min(stall_timeout, _PIPE_SECONDS)
+        self._problem: str | None = None
         try:
-            self._descriptor = self._open()
+            self._open()
         except OSError as error:
             raise InputError(
                 f"cannot write the audit log {target}: {error.strerror}; choose another --audit-log"
             ) from None
 
-    def record(self, decided: Iterable[tuple[Job, Prediction, float]]) -> None:
-        """Raise `AuditError` unless every line was written."""
+    def decoded(self, job: Job) -> None:
+        image = job.request.image
+        content = image if isinstance(image, bytes) else image.tobytes()
+        job.image_sha256 = hashlib.sha256(content).hexdigest()
+
+    def record(self, answered: Answered) -> None:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        lines = b"".join(_line(time, *item) for item in decided)
-        with self._lock:
-            try:
-                self._write(b"\n" + lines if self._torn else lines)
-            except OSError as error:
-                if not self._failing:
-                    _log.error(
-                        "cannot write the audit log: %s; withholding answers", error.strerror
-                    )
-                self._failing = True
-                raise AuditError("the server cannot write its audit log; try again") from None
-            if self._failing:
-                _log.warning("writing the audit log again")
-            self._failing = False
+        if not self._append(b"".join(_line(time, *item) for item in answered)):
+            raise AuditError("the server cannot write its audit log; try again later")
+
+    def problem(self) -> str | None:
+        return self._problem
+
+    def recheck(self) -> None:
+        """Only a write shows that writing works, and JSON allows a space before the next line."""
+        if self._problem:
+            self._append(b" ")
 
     def close(self) -> None:
         os.close(self._descriptor)
 
-    def _open(self) -> int:
-        if not self._path:
-            return os.dup(1)
-        return os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    def _append(self, content: bytes) -> bool:
+        with self._lock:
+            try:
+                self._write(b"\n" + content if self._torn else content)
+            except OSError as error:
+                problem = f"cannot write the audit log: {error.strerror}"
+                if not self._problem:
+                    _log.error("%s; withholding answers", problem)
+                self._problem = problem
+            else:
+                self._problem = None
+            return not self._problem
+
+    def _open(self) -> None:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        self._descriptor = os.open(self._path, flags, 0o600) if self._path else os.dup(1)
+        self._is_file = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
 
     def _moved(self) -> bool:
         with suppress(FileNotFoundError):
@@ -65,30 +85,39 @@ class Audit:
 
     def _write(self, content: bytes) -> None:
         if self._moved():
-            moved, self._descriptor = self._descriptor, self._open()
+            moved = self._descriptor
+            self._open()
             os.close(moved)
         while content:
-            written = os.write(self._descriptor, content)
-            self._torn = not content[:written].endswith(b"\n")  # As when the disk fills.
+            part = content if self._is_file else self._part_that_fits(content)
+            written = os.write(self._descriptor, part)
+            self._torn = part[:written].rpartition(b"\n")[2] not in (b"", b" ")
             content = content[written:]
 
+    def _part_that_fits(self, content: bytes) -> bytes:
+        """Whole lines that a pipe takes at once. Others share it, so it must stay blocking."""
+        if not select.select([], [self._descriptor], [], 0 if self._problem else self._patience)[1]:
+            raise OSError(0, "nothing reads it")
+        part = content[: select.PIPE_BUF]
+        return part[: part.rfind(b"\n") + 1] or part
 
-def _line(time: str, job: Job, prediction: Prediction, score: float) -> bytes:
+
+def _line(time: str, job: Job, prediction: Prediction) -> bytes:
     request, served = job.request, job.served
     record = {
         "time": time,
         "caller": job.call.caller,
         "method": job.call.method,
         "request_id": request.request_id,
-        "image_sha256": job.digest,
-        "frame": request.frame if request.HasField("frame") else None,
+        "image_sha256": job.image_sha256,
+        "frame": request.frame,
         "model": served.name,
         "version": served.number,
         "release_sha256": served.checksum,
         "label": prediction.label,
         "probabilities": prediction.probabilities,
         "uncertainty": prediction.uncertainty,
-        "score": score,
+        "score": prediction.score,
         "threshold": served.release.manifest.certificate.threshold,
         "novelty": prediction.novelty,
         "decision": prediction.decision,

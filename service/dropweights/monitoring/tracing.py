@@ -6,6 +6,7 @@ from importlib import import_module
 from time import time_ns
 
 from dropweights.engine.jobs import Call
+from dropweights.engine.observers import Observer
 from dropweights.errors import InputError
 
 _EXPORTERS = {"grpc": "grpc", "http/protobuf": "http"}
@@ -14,7 +15,7 @@ _OUR_FAULTS = ("INTERNAL", "UNAVAILABLE", "DEADLINE_EXCEEDED", "FAILED_PRECONDIT
 _log = logging.getLogger(__name__)
 
 
-class Tracing:
+class Tracing(Observer):
     """A span holds none of a caller's text, and nothing of the image or the answer."""
 
     def __init__(self) -> None:
@@ -35,8 +36,7 @@ class Tracing:
         self._tracer = self._provider.get_tracer("dropweights")
         self._trace, self._extract = trace, propagate.extract
 
-    def record(self, call: Call, model: str, status: str, seconds: float) -> None:
-        """For an image that has just had its outcome."""
+    def finished(self, call: Call, model: str, status: str, seconds: float) -> None:
         end = time_ns()
         span = self._tracer.start_span(
             f"dropweights.v1.InferenceService/{call.method}",

@@ -11,8 +11,9 @@ from urllib.parse import unquote
 import grpc
 
 from dropweights.credentials import Tls, read_file, read_tls, read_tokens
+from dropweights.engine.jobs import Call
+from dropweights.engine.observers import UNKNOWN_MODEL, Observer
 from dropweights.errors import CredentialsError, InputError
-from dropweights.monitoring.prometheus import UNKNOWN_MODEL, Metrics
 from dropweights.server.grpc.status import Context, abort
 from dropweights.server.settings import Settings
 
@@ -65,7 +66,7 @@ def _configuration(tls: Tls) -> Any:
 class Tokens(grpc.aio.ServerInterceptor):
     """Refuses a call to any method, known or not, on its headers alone."""
 
-    def __init__(self, path: Path, metrics: Metrics) -> None:
+    def __init__(self, path: Path, metrics: Observer) -> None:
         self._path, self._metrics = path, metrics
         self.watch = Watch([path], self._reload)
         self._holders = self._read()
@@ -79,7 +80,7 @@ class Tokens(grpc.aio.ServerInterceptor):
             return await continuation(handler_call_details)
         method = handler_call_details.method.rpartition("/")[2]
         label = method if method in _METHODS else "(other)"
-        self._metrics.request(UNKNOWN_MODEL, label, CredentialsError.status).observe(0)
+        self._metrics.finished(Call(label), UNKNOWN_MODEL, CredentialsError.status, 0)
         # gRPC reads a unary message before its handler runs, but leaves a stream's to the handler.
         return grpc.stream_stream_rpc_method_handler(_refuse)
 

@@ -1,7 +1,6 @@
 """Starting, reloading and stopping the server."""
 
 import asyncio
-import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Callable
@@ -9,18 +8,19 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import grpc
-from threadpoolctl import threadpool_limits  # type: ignore[import-untyped, unused-ignore]
 
-from dropweights.engine.core import Pipeline
-from dropweights.engine.registry import Models
+from dropweights.engine.core import Engine
+from dropweights.engine.memory import return_freed_memory
+from dropweights.engine.observers import Observer
 from dropweights.monitoring.audit import Audit
-from dropweights.monitoring.prometheus import Metrics
+from dropweights.monitoring.prometheus import ServerMetrics
 from dropweights.monitoring.tracing import start_tracing
 from dropweights.server.authentication import Certificates, Tokens
 from dropweights.server.grpc.health import Health
-from dropweights.server.grpc.ports import address, api_server, bind, serve_metrics
+from dropweights.server.grpc.ports import address, api_server, listen_on, serve_metrics
 from dropweights.server.grpc.servicer import InferenceServicer
 from dropweights.server.settings import Settings
+from dropweights.server.uploads import Uploads
 
 _FLUSH_SECONDS = 2.0
 """For the last answers to reach their callers, before watchers of health are cut off."""
@@ -43,67 +43,61 @@ async def running(
     settings: Settings, reload: asyncio.Event | None = None
 ) -> AsyncIterator[Listening]:
     """Serve while the context is open, reloading when `reload` is set; on leaving, drain."""
-    metrics, host = Metrics(), settings.host
+    metrics, host = ServerMetrics(), settings.host
     certificates = Certificates(settings) if settings.tls_cert else None
     tokens = Tokens(settings.token_file, metrics) if settings.token_file else None
     async with AsyncExitStack() as stopping:
-        if audit := Audit(target) if (target := settings.audit_target) else None:
+        target = settings.audit_target
+        if audit := Audit(target, settings.stall_timeout) if target else None:
             stopping.callback(audit.close)
         if tracing := start_tracing():
             stopping.push_async_callback(asyncio.to_thread, tracing.close)
-        models = Models(settings)
-        names = _show(models, metrics)
-        # After each small product, the threads of NumPy's BLAS would spin on every other core.
-        stopping.enter_context(threadpool_limits(1, "blas"))
-        pipeline = Pipeline(models, metrics, settings, audit, tracing)
-        stopping.push_async_callback(asyncio.to_thread, pipeline.close)
-        stopping.callback(models.close)
+        # The audit log comes first, so that an answer which it withholds is not counted.
+        observers: list[Observer] = [it for it in (audit, metrics, tracing) if it]
+        engine = await stopping.enter_async_context(Engine(settings, observers))
+        metrics.show(engine)
         http = serve_metrics(settings, metrics)
         stopping.callback(http.server_close)
         stopping.push_async_callback(asyncio.to_thread, http.shutdown)
 
-        health, servicer = (
-            Health(models, metrics),
-            InferenceServicer(models, pipeline, settings, tokens),
-        )
+        uploads, health = Uploads(settings, engine.admission), Health(engine.readiness, metrics)
+        servicer = InferenceServicer(engine, uploads, settings, tokens, traced=bool(tracing))
+        metrics.uploads.set_function(lambda: uploads.count)
+        metrics.open_streams.set_function(lambda: len(servicer.streams))
         await health.start()
         server = api_server(settings, servicer, health, tokens)
         credentials = certificates.credentials() if certificates else None
-        api_address, probe_address = bind(server, host, settings.port, "--port", credentials), None
+        api_address = listen_on(server, host, settings.port, "--port", credentials)
+        probe_address = None
         if settings.probe_port is not None:
             probes = health.probe_server()
-            probe_address = bind(probes, host, settings.probe_port, "--probe-port")
+            probe_address = listen_on(probes, host, settings.probe_port, "--probe-port")
             await probes.start()
             stopping.push_async_callback(probes.stop, None)
 
-        chores = [part.watch.run() for part in (certificates, tokens) if part]
-        chores += [health.follow()] if settings.triton else []
-        chores += [_reload_on(reload, models, pipeline, metrics)] if reload else []
+        chores = [health.follow(), uploads.watch(), servicer.watch()]
+        chores += [part.watch.run() for part in (certificates, tokens) if part]
+        chores += [_reload_on(reload, engine, metrics)] if reload else []
         for chore in chores:
             stopping.callback(asyncio.create_task(chore).cancel)
         await server.start()
         stopping.push_async_callback(_drain, settings, server, servicer, health)
-        yield Listening(api_address, address(host, http.server_port), probe_address, names)
+        yield Listening(api_address, address(host, http.server_port), probe_address, _names(engine))
 
 
-def _show(models: Models, metrics: Metrics) -> list[str]:
-    metrics.show_models({served.name: served.release.manifest for served in models})
-    return [f"{served.name} v{served.number}" for served in models]
+def _names(engine: Engine) -> list[str]:
+    return [f"{served.name} v{served.number}" for served in engine.models]
 
 
-async def _reload_on(
-    asked: asyncio.Event, models: Models, pipeline: Pipeline, metrics: Metrics
-) -> None:
-    async with asyncio.TaskGroup() as retiring:
-        while await asked.wait():
-            asked.clear()
-            found, failures = await asyncio.to_thread(models.rescan)
-            for served in models.adopt(found):
-                retiring.create_task(pipeline.retire(served))
-            for failure in failures:
-                _log.error("not reloaded: %s", failure)
-            _log.info("reload finished", extra={"models": _show(models, metrics)})
-            (metrics.reload_failed if failures else metrics.reloaded).inc()
+async def _reload_on(asked: asyncio.Event, engine: Engine, metrics: ServerMetrics) -> None:
+    while await asked.wait():
+        asked.clear()
+        failures = await engine.reload()
+        for failure in failures:
+            _log.error("not reloaded: %s", failure)
+        metrics.show(engine)
+        _log.info("reload finished", extra={"models": _names(engine)})
+        (metrics.reload_failed if failures else metrics.reloaded).inc()
 
 
 async def _drain(
@@ -126,9 +120,8 @@ async def serve(settings: Settings, on_listening: Callable[[Listening], None]) -
     for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, reload)):
         loop.add_signal_handler(number, event.set)
     async with running(settings, reload) as listening:
-        # Each refusal leaves a cycle in gRPC. Collecting those need not walk every library again.
-        gc.collect()
-        gc.freeze()
+        returning = asyncio.create_task(return_freed_memory())
+        await asyncio.sleep(0)
         on_listening(listening)
         guards = {
             "tls": bool(settings.tls_cert),
@@ -138,4 +131,5 @@ async def serve(settings: Settings, on_listening: Callable[[Listening], None]) -
         }
         _log.info("serving", extra=vars(listening) | guards)
         await stop.wait()
+        returning.cancel()
     _log.info("stopped")

@@ -25,7 +25,6 @@ from dropweights.v1 import inference_pb2 as pb
 from dropweights.v1 import mask_encoding
 
 ERROR_DOMAIN = "dropweights"
-MAX_REQUEST_ID = 256
 
 _CERTIFICATE = [field.name for field in fields(CertificateSummary)]
 _DECISIONS = {"accept": pb.DECISION_ACCEPT, "refer": pb.DECISION_REFER}

@@ -6,8 +6,8 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health, health_pb2
 
-from dropweights.engine.registry import Models
-from dropweights.monitoring.prometheus import Metrics
+from dropweights.engine.readiness import Readiness
+from dropweights.monitoring.prometheus import ServerMetrics
 from dropweights.server.grpc.servicer import SERVICE_NAME
 
 LIVENESS = "liveness"
@@ -18,9 +18,9 @@ _STATUS = health_pb2.HealthCheckResponse
 
 
 class Health:
-    def __init__(self, models: Models, metrics: Metrics) -> None:
+    def __init__(self, readiness: Readiness, metrics: ServerMetrics) -> None:
         self.servicer = health.aio.HealthServicer()
-        self._models, self._metrics = models, metrics
+        self._readiness, self._metrics = readiness, metrics
         self._ready: bool | None = None
         self._draining = False
 
@@ -49,7 +49,7 @@ class Health:
         return server
 
     async def _update(self) -> None:
-        ready = not self._draining and self._models.ready()
+        ready = not self._draining and not self._readiness.problems
         if ready != self._ready:
             self._ready = ready
             self._metrics.ready.set(ready)

@@ -8,7 +8,7 @@ from grpc_reflection.v1alpha import reflection
 from prometheus_client import start_http_server
 
 from dropweights.errors import InputError
-from dropweights.monitoring.prometheus import Metrics
+from dropweights.monitoring.prometheus import ServerMetrics
 from dropweights.server.authentication import Tokens
 from dropweights.server.grpc.health import Health
 from dropweights.server.grpc.servicer import SERVICE_NAME, InferenceServicer
@@ -48,14 +48,14 @@ def api_server(
     return server
 
 
-def bind(
+def listen_on(
     server: grpc.aio.Server,
     host: str,
     port: int,
     flag: str,
     credentials: grpc.ServerCredentials | None = None,
 ) -> str:
-    """The address that it got."""
+    """Return the address, with the port that was taken."""
     wanted = address(host, port)
     try:
         if credentials:
@@ -65,7 +65,7 @@ def bind(
         raise InputError(f"cannot listen on {wanted}; choose another {flag}") from None
 
 
-def serve_metrics(settings: Settings, metrics: Metrics) -> WSGIServer:
+def serve_metrics(settings: Settings, metrics: ServerMetrics) -> WSGIServer:
     try:
         return start_http_server(settings.metrics_port, settings.host, metrics.registry)[0]
     except OSError as error:

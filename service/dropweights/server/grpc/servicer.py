@@ -1,44 +1,56 @@
 """`dropweights.v1.InferenceService`."""
 
 import asyncio
+import logging
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
 import grpc
 
-from dropweights.engine.admission import Ticket
-from dropweights.engine.core import Pipeline
+from dropweights.engine.core import Engine
 from dropweights.engine.jobs import Call, Job
-from dropweights.engine.registry import Models
-from dropweights.errors import DropweightsError, InputError, OverloadedError, UnavailableError
+from dropweights.engine.observers import UNKNOWN_MODEL
+from dropweights.errors import DropweightsError, OverloadedError, UnavailableError
 from dropweights.server.authentication import Tokens, identify
-from dropweights.server.grpc.status import Context, abort, parse
+from dropweights.server.grpc import messages
+from dropweights.server.grpc.status import Context, abort
 from dropweights.server.grpc.streams import ServedStream
 from dropweights.server.settings import Settings
+from dropweights.server.uploads import Uploads
 from dropweights.v1 import inference_pb2 as pb
 from dropweights.v1 import wire
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
 
+_SMALL_ANSWER_BYTES = 2**14
+_IDLE_SECONDS = 1.0
+"""After this long, a stream that waits for its caller gives its place to a new one."""
+
+_log = logging.getLogger(__name__)
+
 
 class InferenceServicer:
+    """`watch` must run beside it."""
+
     def __init__(
-        self, models: Models, pipeline: Pipeline, settings: Settings, tokens: Tokens | None
+        self,
+        engine: Engine,
+        uploads: Uploads,
+        settings: Settings,
+        tokens: Tokens | None,
+        traced: bool,
     ) -> None:
-        self._models, self._pipeline, self._settings = models, pipeline, settings
-        self._tokens, self._admission = tokens, pipeline.admission
-        self._streams: set[ServedStream] = set()
+        self.streams: set[ServedStream] = set()
+        self._engine, self._uploads, self._settings = engine, uploads, settings
+        self._tokens, self._audited, self._traced = tokens, bool(settings.audit_target), traced
         self._stopping = False
 
     def add_to(self, server: grpc.aio.Server) -> None:
         """Predict is the same on the wire as a stream of one, which can be refused unread."""
         handlers: dict[str, Any] = {
-            "Predict": grpc.stream_unary_rpc_method_handler(
-                self.Predict, None, pb.PredictResponse.SerializeToString
-            ),
-            "PredictStream": grpc.stream_stream_rpc_method_handler(
-                self.PredictStream, None, pb.PredictStreamResponse.SerializeToString
-            ),
+            "Predict": grpc.stream_unary_rpc_method_handler(self.Predict),
+            "PredictStream": grpc.stream_stream_rpc_method_handler(self.PredictStream),
             "ListModels": grpc.unary_unary_rpc_method_handler(
                 self.ListModels,
                 pb.ListModelsRequest.FromString,
@@ -49,44 +61,51 @@ class InferenceServicer:
             [grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)]
         )
 
+    async def watch(self) -> None:
+        """End the streams whose callers have stopped reading."""
+        limit = self._settings.stall_timeout
+        while await asyncio.sleep(min(1, limit / 2), True):
+            for stream in list(self.streams):
+                if stream.writing_since and monotonic() - stream.writing_since > limit:
+                    self._abandon(stream, f"its answers were not read for {limit:g} s")
+
     async def drain(self) -> None:
         """End each stream after what it has admitted, and wait until every answer is sent."""
         self._stopping = True
-        for stream in self._streams:
-            stream.stop_reading()
-        await self._admission.until(lambda: not (self._admission.requests or self._streams))
+        for stream in self.streams:
+            stream.end(UnavailableError("the server is stopping; send the unanswered images again"))
+        while self._engine.admission.requests or self._uploads.count or self.streams:
+            await asyncio.sleep(0.02)
 
-    async def Predict(self, _: object, context: Context) -> pb.PredictResponse:
-        job = await self._admit(context)
+    async def Predict(self, _: object, context: Context) -> object:
+        engine, job = self._engine, await self._receive(context)
         if isinstance(job, DropweightsError):
             await abort(context, job)
         try:
             outcome = await job.future
         except asyncio.CancelledError:
-            self._pipeline.withdraw(job)
+            engine.release(job)
             raise
+        if isinstance(outcome, bytes) and len(outcome) > _SMALL_ANSWER_BYTES:
+            self._release_once_sent(job)
+        else:
+            engine.release(job)
         if isinstance(outcome, DropweightsError):
             await abort(context, outcome)
         return outcome
 
     async def PredictStream(self, _: object, context: Context) -> None:
-        call = self._describe(context, "PredictStream")
-        if self._stopping or len(self._streams) >= self._admission.max_streams:
-            refusal = (
-                UnavailableError("the server is stopping; try again")
-                if self._stopping
-                else OverloadedError(f"{len(self._streams)} streams are already open; try again")
-            )
-            await abort(context, self._pipeline.refuse(refusal, call, monotonic()))
+        call, engine = self._describe(context, bulk=True), self._engine
+        if refusal := self._make_room_for_a_stream():
+            await abort(context, engine.refuse(refusal, call, monotonic()))
         # Two batches ahead keep the model busy. Beyond that, flow control holds the caller back.
         window = 2 * self._settings.max_batch
-        stream = ServedStream(context, call, self._pipeline, window, self._tokens)
-        self._streams.add(stream)
+        stream = ServedStream(context, call, engine, self._uploads, window, self._tokens)
+        self.streams.add(stream)
         try:
             ending = await stream.run()
         finally:
-            self._streams.remove(stream)
-            self._admission.notify()
+            self.streams.discard(stream)
         if ending:
             await abort(context, ending)
 
@@ -94,12 +113,12 @@ class InferenceServicer:
         self, request: pb.ListModelsRequest, context: Context
     ) -> pb.ListModelsResponse:
         listing = pb.ListModelsResponse(max_image_bytes=self._settings.max_bytes)
-        for served in self._models:
+        for served in self._engine.models:
             manifest = served.release.manifest
             listing.models.add(
                 name=served.name,
                 version=served.number,
-                versions=self._models.versions(served.name),
+                versions=self._engine.models.versions(served.name),
                 task=manifest.task.kind,
                 classes=manifest.classes,
                 members=manifest.members,
@@ -109,28 +128,66 @@ class InferenceServicer:
             )
         return listing
 
-    async def _admit(self, context: Context) -> Job | DropweightsError:
-        call, ticket = self._describe(context, "Predict"), Ticket(self._admission, bulk=False)
-        received, task = monotonic(), asyncio.current_task()
-        assert task
-        try:
-            ticket.enter()
-            task.add_done_callback(ticket.release)  # The task also sends the answer.
-            content = await self._admission.upload(context.read)
-            if not isinstance(content, bytes):
-                raise InputError("the call holds no request")
-            ticket.weigh(len(content))
-            request = parse(pb.PredictRequest, content)
-        except DropweightsError as error:
-            return self._pipeline.refuse(error, call, received)
-        return self._pipeline.submit(request, call, ticket, received)
+    async def _receive(self, context: Context) -> Job | DropweightsError:
+        call, received = self._describe(context, bulk=False), monotonic()
+        given_up: list[tuple[DropweightsError, asyncio.Task[None]]] = []
 
-    def _describe(self, context: Context, method: str) -> Call:
-        timeout, pipeline = context.time_remaining(), self._pipeline
+        def give_up(error: DropweightsError) -> None:
+            # The read is not cancelled, since gRPC would then never free a message that came.
+            given_up.append((error, asyncio.create_task(_abort_from_outside(context, error))))
+
+        try:
+            content = await self._uploads.read_single(context.read, give_up)
+            if not given_up:
+                message = messages.parse(pb.PredictRequest, content)
+                del content
+                return self._engine.enqueue(messages.to_request(message), call, received)
+        except DropweightsError as error:
+            return self._engine.refuse(error, call, received)
+        except asyncio.CancelledError:
+            self._engine.count(call, UNKNOWN_MODEL, None, received)
+            raise
+        del content
+        self._engine.refuse(given_up[0][0], call, received)
+        await given_up[0][1]
+        raise asyncio.CancelledError  # The call has its status already.
+
+    def _release_once_sent(self, job: Job) -> None:
+        task, release = asyncio.current_task(), self._engine.release
+        assert task
+        timer = task.get_loop().call_later(self._settings.stall_timeout, release, job)
+        task.add_done_callback(lambda _: timer.cancel())
+        task.add_done_callback(lambda _: release(job))  # The task also sends the answer.
+
+    def _make_room_for_a_stream(self) -> DropweightsError | None:
+        if self._stopping:
+            return UnavailableError("the server is stopping; try again")
+        if len(self.streams) >= max(4, self._settings.max_pending // 16):
+            now = monotonic()
+            since = {it: it.idle_since or it.writing_since or now for it in self.streams}
+            longest = min(since, key=since.__getitem__)
+            if now - since[longest] < _IDLE_SECONDS:
+                return OverloadedError(f"{len(since)} streams are already open; try again later")
+            self._abandon(longest, "it stood still, and another caller needed its place")
+        return None
+
+    def _abandon(self, stream: ServedStream, why: str) -> None:
+        _log.warning("ended a stream because %s", why)
+        self.streams.remove(stream)
+        stream.abandon(UnavailableError(f"the stream was ended because {why}; open a new one"))
+
+    def _describe(self, context: Context, bulk: bool) -> Call:
+        timeout = context.time_remaining()
         return Call(
-            method,
-            bulk=method == "PredictStream",
+            "PredictStream" if bulk else "Predict",
+            bulk,
             deadline=None if timeout is None else monotonic() + timeout,
-            caller=identify(context, self._tokens) if pipeline.audit else None,
-            trace=dict(context.invocation_metadata()) if pipeline.tracing else None,
+            encode=messages.streamed_answer if bulk else messages.single_answer,
+            caller=identify(context, self._tokens) if self._audited else None,
+            trace=dict(context.invocation_metadata()) if self._traced else None,
         )
+
+
+async def _abort_from_outside(context: Context, error: DropweightsError) -> None:
+    with suppress(grpc.aio.BaseError):
+        await abort(context, error)

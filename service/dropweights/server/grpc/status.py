@@ -1,19 +1,17 @@
 """Our errors as gRPC statuses."""
 
 from functools import lru_cache
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import grpc
-from google.protobuf.message import DecodeError, Message
 from google.rpc.error_details_pb2 import ErrorInfo
 from google.rpc.status_pb2 import Status
 from grpc_status import rpc_status
 
-from dropweights.errors import DropweightsError, InputError
+from dropweights.errors import DropweightsError
 from dropweights.v1 import wire
 
 Context = Any
-Parsed = TypeVar("Parsed", bound=Message)
 
 
 def code(error: DropweightsError) -> int:
@@ -32,10 +30,3 @@ def _status(number: int, reason: str, message: str) -> tuple[object, ...]:
     status.details.add().Pack(ErrorInfo(reason=reason, domain=wire.ERROR_DOMAIN))
     found = rpc_status.to_status(status)
     return found.code, found.details, found.trailing_metadata
-
-
-def parse(kind: type[Parsed], content: bytes) -> Parsed:
-    try:
-        return kind.FromString(content)
-    except DecodeError:
-        raise InputError(f"the message is not a {kind.__name__}; see the proto file") from None
