@@ -16,6 +16,7 @@ from dropweights.monitoring.audit import Audit
 from dropweights.v1 import inference_pb2 as pb
 from tests.server.rig import embedded
 from tests.serving import serving
+from tests.triton.real import until
 
 TEXT = 'Jane "Doe"\n{"decision": "accept"}\u2028\x1b[2J\x9b'
 
@@ -85,10 +86,35 @@ def test_an_answer_is_withheld_while_it_cannot_be_recorded(repository, images, t
             client.predict("shapes", images[0])
         assert "cannot write the audit log" in caplog.text
         assert server.metric("dropweights_decisions_total") == 1
+        until(lambda: not server.metric("dropweights_ready"))
+        assert server.metric("dropweights_cannot_answer") == 1
         log.parent.mkdir()
+        until(lambda: server.metric("dropweights_ready"))
         client.predict("shapes", images[0], request_id="after")
     lines = records(tmp_path / "rotated" / log.name) + records(log)
     assert [line["request_id"] for line in lines] == ["before", "after"]
+
+
+def test_a_pipe_that_nobody_reads_fails_readiness_and_hangs_no_stream(
+    repository, images, tmp_path, caplog
+):
+    os.mkfifo(pipe := tmp_path / "audit")
+    with (
+        os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader,
+        embedded(repository=repository, audit_log=str(pipe), stall_timeout=2) as server,
+        Client(server.address, retries=0) as client,
+    ):
+        answers = list(client.predict_many("shapes", images * 5))
+        withheld = sum(isinstance(it, AuditError) for it in answers)
+        assert 0 < withheld < len(answers)
+        until(lambda: not server.metric("dropweights_ready"))
+        assert "not ready: cannot write the audit log: nothing reads it" in caplog.text
+        content = reader.read()
+        until(lambda: server.metric("dropweights_ready"))
+        client.predict("shapes", images[0], request_id="after")
+        lines = [json.loads(line) for line in (content + reader.read()).splitlines()]
+    assert len(lines) > len(answers) - withheld
+    assert lines[-1]["request_id"] == "after"
 
 
 def test_the_audit_on_stdout_and_spans_at_a_collector(cells_repository):

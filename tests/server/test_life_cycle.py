@@ -11,6 +11,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from pydantic import ValidationError
 
 from dropweights import Client, Prediction
+from dropweights.engine import registry
 from dropweights.engine.registry import Models
 from dropweights.errors import UnavailableError, UnknownModelError
 from dropweights.release.repository import find_release
@@ -68,6 +69,31 @@ def test_versions_are_swapped_under_load_and_only_when_asked(copy, images):
         reload(server, "ok")
         assert progress() == {1}
         until(lambda: psutil.Process(server.process.pid).num_threads() <= threads + 2)
+
+
+def test_a_reload_during_a_copy_drops_nothing(copy, cells_repository, monkeypatch):
+    shutil.copytree(cells_repository / "cells", copy / "cells")
+    add_version(copy)
+    models = Models(Settings(repository=copy))
+
+    def reloaded(meanwhile=lambda: None):
+        monkeypatch.setattr(registry, "sleep", lambda _: meanwhile())
+        found, failures = models.rescan()
+        models.adopt(found)
+        return {served.name: served.number for served in models}, " ".join(map(str, failures))
+
+    live = {"cells": 1, "shapes": 2}
+    shutil.rmtree(copy / "cells" / "1")
+    for stage in (lambda: None, (copy / "cells" / "1").mkdir):
+        stage()
+        serving_now, failure = reloaded()
+        assert (serving_now, "cells holds no release" in failure) == (live, True)
+
+    shutil.rmtree(copy / "cells")
+    shutil.rmtree(copy / "shapes" / "2")
+    serving_now, failure = reloaded(meanwhile=(copy / "another").mkdir)
+    assert (serving_now, "is changing" in failure) == (live, True)
+    assert reloaded() == ({"shapes": 1}, "")
 
 
 def test_a_pin_chooses_the_default_and_outlasts_a_reload(copy, monkeypatch):

@@ -2,10 +2,8 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from io import BytesIO
 from queue import SimpleQueue
-from threading import Semaphore
 
 import grpc
 import numpy as np
@@ -13,74 +11,12 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from PIL import Image
 
-from dropweights import Client, Prediction, Predictor
-from dropweights.backends import lanes
-from dropweights.engine import versions
+from dropweights import Client, Prediction
 from dropweights.engine.decoders import SMALL_BYTES
 from dropweights.errors import ImageTooLargeError, InputError, OverloadedError
 from dropweights.v1 import inference_pb2 as pb
-from tests.server.rig import embedded
+from tests.server.gate import COUNT, decoded, empties, pending, png, send
 from tests.triton.real import until
-
-COUNT = "dropweights_request_duration_seconds_count"
-
-
-class Gate:
-    """Holds calls to a method of `Predictor`, each until it gets a pass."""
-
-    def __init__(self, monkeypatch, method, holds):
-        self.passes, self.arrived, original = Semaphore(0), [], getattr(Predictor, method)
-
-        def held(predictor, first, *rest):
-            if holds(first):
-                self.arrived.append(first)
-                assert self.passes.acquire(timeout=60)
-            return original(predictor, first, *rest)
-
-        monkeypatch.setattr(Predictor, method, held)
-
-    def open(self):
-        self.passes.release(10_000)
-
-
-@pytest.fixture
-def start(repository, monkeypatch):
-    with ExitStack() as stack:
-
-        def started(method="run", holds=lambda _: True, cores=1, light_below=math.inf, **settings):
-            monkeypatch.setattr(lanes, "LIGHT_BYTES", light_below)
-            monkeypatch.setattr(lanes, "available_cores", lambda: cores)
-            monkeypatch.setattr(versions, "available_cores", lambda: cores)
-            server = stack.enter_context(embedded(**{"repository": repository} | settings))
-            client = stack.enter_context(Client(server.address, retries=0))
-            gate = Gate(monkeypatch, method, holds)
-            stack.callback(gate.open)
-            return server, client, gate
-
-        yield started
-
-
-def send(client, image, model="shapes", timeout=60, **fields):
-    request = pb.PredictRequest(model=model, image=image, **fields)
-    return client.link.stub.Predict.future(request, timeout=timeout)
-
-
-def pending(server):
-    return server.metric("dropweights_pending_requests")
-
-
-def decoded(server):
-    return server.metric("dropweights_stage_duration_seconds_count", stage="decode")
-
-
-def empties(server):
-    until(lambda: pending(server) == server.metric("dropweights_pending_bytes") == 0)
-
-
-def png(side):
-    file = BytesIO()
-    Image.linear_gradient("L").resize((side, side)).save(file, "PNG")
-    return file.getvalue()
 
 
 @pytest.mark.parametrize(

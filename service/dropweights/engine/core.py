@@ -50,8 +50,7 @@ class Engine:
     async def __aexit__(self, *_: object) -> None:
         for task in self._tasks:
             task.cancel()
-        for part in (self.models, self._loading, self.readiness, *self._workers.values()):
-            await asyncio.to_thread(part.close)
+        await asyncio.to_thread(self._close)
         self._blas.restore_original_limits()
 
     async def submit(self, request: Request, call: Call) -> Prediction:
@@ -123,6 +122,13 @@ class Engine:
         for served in self.models.adopt(found):
             self._spawn(self._retire(served))
         return failures
+
+    def _close(self) -> None:
+        self.models.close()
+        self._loading.close()
+        self.readiness.close()
+        for workers in list(self._workers.values()):
+            workers.close()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))

@@ -1,7 +1,6 @@
 """How the audit log, metrics and traces follow an engine, which knows nothing else of them."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 from dropweights.engine.jobs import Call, Job
 from dropweights.prediction import Prediction
@@ -11,7 +10,7 @@ UNKNOWN_MODEL = "(unknown)"
 Answered = Sequence[tuple[Job, Prediction]]
 
 
-class Observer(Protocol):
+class Observer:
     """Subclass it, and override what you need. Observers are called in the order given.
 
     If `decoded`, `review` or `record` raises, the caller gets that error in place of the answer.

@@ -1,10 +1,10 @@
 """The models that a server has: what its repository held at the start, or at the last reload."""
 
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from time import sleep
 
 from dropweights.engine.faults import for_caller
 from dropweights.engine.settings import EngineSettings
@@ -13,7 +13,7 @@ from dropweights.engine.versions import ServedVersion
 from dropweights.errors import DropweightsError, ReleaseError, UnknownModelError
 from dropweights.release.repository import bundled_repository, model_folders, versions
 
-QUIET_SECONDS = 2.0
+_QUIET_SECONDS = 2.0
 """How long a repository must stand still before something missing from it counts as removed."""
 
 
@@ -61,7 +61,7 @@ class Models:
         try:
             before, folders = self._listing(), self._folders()
             if self._lacks_a_version(folders):
-                time.sleep(QUIET_SECONDS)
+                sleep(_QUIET_SECONDS)
                 if self._listing() != before:
                     raise ReleaseError("the repository is changing; reload once the copy is done")
         except Exception as error:

@@ -5,6 +5,7 @@ to the model's thread, a whole batch returns to the loop in one wake-up, and a l
 decodes small files on its own threads.
 """
 
+import math
 from collections.abc import Sequence
 from time import monotonic
 
@@ -51,7 +52,7 @@ class Workers:
         if rule.tiled:
             # A segmentation keeps its source's size, so it waits encoded, and the thread that
             # decodes it also runs it.
-            ceilings, then = [tiles * rule.size**2 for tiles in _TILES], self._segment
+            ceilings, then = [tiles * math.prod(rule.shape[1:]) for tiles in _TILES], self._segment
             threads = served.concurrency
         else:
             self._batcher = Batcher(self._work, settings.max_batch, served.concurrency)

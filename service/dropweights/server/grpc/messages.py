@@ -5,7 +5,8 @@ from typing import TypeVar, cast
 
 from google.protobuf.message import DecodeError, Message
 
-from dropweights.engine.jobs import Request
+from dropweights.engine.core import Engine
+from dropweights.engine.jobs import Call, Job, Request
 from dropweights.errors import DropweightsError, ImageError, InputError
 from dropweights.prediction import MapName, Prediction
 from dropweights.server.grpc.status import code
@@ -24,7 +25,18 @@ def parse(kind: type[Parsed], content: object) -> Parsed:
         raise InputError(f"the message is not a {kind.__name__}; see the proto file") from None
 
 
-def to_request(message: pb.PredictRequest) -> Request:
+def enqueue(
+    engine: Engine, message: pb.PredictRequest, call: Call, received: float
+) -> Job | DropweightsError:
+    """Where both the image and the model's name are wrong, it raises `UnknownModelError`."""
+    try:
+        return engine.enqueue(_request(message), call, received)
+    except ImageError as error:
+        served = engine.models.find(message.model, message.version)
+        return engine.refuse(error, call, received, served.name)
+
+
+def _request(message: pb.PredictRequest) -> Request:
     if not (source := message.WhichOneof("source")):
         raise ImageError("the request has no image; set its `image` or its `pixels`")
     return Request(

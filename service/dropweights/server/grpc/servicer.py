@@ -130,26 +130,30 @@ class InferenceServicer:
 
     async def _receive(self, context: Context) -> Job | DropweightsError:
         call, received = self._describe(context, bulk=False), monotonic()
-        given_up: list[tuple[DropweightsError, asyncio.Task[None]]] = []
+        given_up: list[asyncio.Task[None]] = []
 
         def give_up(error: DropweightsError) -> None:
             # The read is not cancelled, since gRPC would then never free a message that came.
-            given_up.append((error, asyncio.create_task(_abort_from_outside(context, error))))
+            refusal = self._engine.refuse(error, call, received)
+            given_up.append(asyncio.create_task(_abort_from_outside(context, refusal)))
 
         try:
             content = await self._uploads.read_single(context.read, give_up)
             if not given_up:
+                if not isinstance(content, bytes):
+                    # A caller that leaves ends the read first, and cancels this task just after.
+                    await asyncio.sleep(0.1)
                 message = messages.parse(pb.PredictRequest, content)
                 del content
-                return self._engine.enqueue(messages.to_request(message), call, received)
+                return messages.enqueue(self._engine, message, call, received)
         except DropweightsError as error:
             return self._engine.refuse(error, call, received)
         except asyncio.CancelledError:
-            self._engine.count(call, UNKNOWN_MODEL, None, received)
+            if not given_up:
+                self._engine.count(call, UNKNOWN_MODEL, None, received)
             raise
         del content
-        self._engine.refuse(given_up[0][0], call, received)
-        await given_up[0][1]
+        await given_up[0]
         raise asyncio.CancelledError  # The call has its status already.
 
     def _release_once_sent(self, job: Job) -> None:

@@ -1,6 +1,7 @@
 """One open `PredictStream`: reading only as fast as there is room, and answering in order."""
 
 import asyncio
+from collections import deque
 from dataclasses import dataclass
 from time import monotonic
 
@@ -10,7 +11,7 @@ from dropweights.engine.jobs import Call, Job
 from dropweights.errors import DropweightsError
 from dropweights.limits import MAX_REQUEST_ID
 from dropweights.server.authentication import Tokens, refusal
-from dropweights.server.grpc.messages import parse, streamed_failure, to_request
+from dropweights.server.grpc.messages import enqueue, parse, streamed_failure
 from dropweights.server.grpc.status import Context
 from dropweights.server.uploads import Uploads
 from dropweights.v1 import inference_pb2 as pb
@@ -29,6 +30,7 @@ class ServedStream:
     """At most `window` classifications, or two segmentations, await their turn to be sent.
 
     `idle_since` and `writing_since` are set while it waits for its caller to send, or to read.
+    Neither wait is ever cancelled: gRPC would lose a message that came, or the final status.
     """
 
     def __init__(
@@ -44,44 +46,37 @@ class ServedStream:
         self.writing_since: float | None = None
         self._context, self._call, self._engine = context, call, engine
         self._uploads, self._window, self._tokens = uploads, window, tokens
-        self._items: asyncio.Queue[_Item | None] = asyncio.Queue()
+        self._items: deque[_Item] = deque()
+        self._changed = asyncio.Event()
         self._ahead, self._open = 0.0, True
         self._ending: DropweightsError | None = None
-        self._patience = asyncio.timeout(None)
 
     def end(self, error: DropweightsError | None = None) -> None:
         """Admit no more, and end with this error once what was admitted is answered."""
         if self._open:
-            # The reader is not cancelled, since gRPC would then never free a message that came.
             self._open, self._ending = False, error
-            self._items.put_nowait(None)
+            self._changed.set()
             self._engine.admission.notify()
 
     def abandon(self, error: DropweightsError) -> None:
-        """End at once, and drop the answers that wait."""
-        self.end()
-        if not self._patience.expired():
-            self._ending = self._engine.refuse(error, self._call, monotonic())
-            self._patience.reschedule(0)
+        """End, and drop the answers that wait."""
+        self._give_up(error)
+        self._ending = self._ending or error
+        self._release_all()
 
     async def run(self) -> DropweightsError | None:
         """Answer all that is admitted. Return why the stream must end, unless its caller did."""
         self._reader = asyncio.create_task(self._read())
         try:
-            async with self._patience:
-                while item := await self._items.get():
-                    try:
-                        await self._write(item)
-                    finally:
-                        self._release(item)
-                    del item  # An idle stream must not keep its last answer alive.
-        except TimeoutError:
-            item = None
+            while self._items or self._open:
+                if self._items:
+                    await self._write(self._items[0])
+                else:
+                    self._changed.clear()
+                    await self._changed.wait()
         finally:
             self.end()
-            while not self._items.empty():
-                if left := self._items.get_nowait():
-                    self._release(left)
+            self._release_all()
         return self._ending
 
     async def _write(self, item: _Item) -> None:
@@ -91,11 +86,17 @@ class ServedStream:
         self.writing_since = monotonic()
         await self._context.write(outcome)
         self.writing_since = None
+        if self._items:
+            self._release(self._items.popleft())
+        if not self._items:
+            self.idle_since = monotonic()
+
+    def _release_all(self) -> None:
+        while self._items:
+            self._release(self._items.popleft())
 
     def _release(self, item: _Item) -> None:
         self._ahead -= item.weight
-        if not self._ahead:
-            self.idle_since = monotonic()
         if isinstance(item.work, Job):
             self._engine.release(item.work)
         else:
@@ -133,10 +134,10 @@ class ServedStream:
         try:
             message = parse(pb.PredictStreamRequest, content).request
             request_id = message.request_id[:MAX_REQUEST_ID]
-            await engine.admission.wait_for_bulk_place(len(content), lambda: not self._ahead)
+            await engine.admission.wait_for_bulk_place(len(content), lambda: not self._items)
             if not self._open:
                 return
-            work = engine.enqueue(to_request(message), self._call, received)
+            work = enqueue(engine, message, self._call, received)
         except DropweightsError as error:
             work = engine.refuse(error, self._call, received)
         if isinstance(work, Job):
@@ -144,4 +145,5 @@ class ServedStream:
             if not served.loaded or served.release.manifest.preprocessing.tiled:
                 weight = self._window / _SEGMENTATIONS_AHEAD
         self._ahead, self.idle_since = self._ahead + weight, None
-        self._items.put_nowait(_Item(request_id, work, weight))
+        self._items.append(_Item(request_id, work, weight))
+        self._changed.set()
