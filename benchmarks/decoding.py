@@ -22,7 +22,8 @@ from benchmarks.inputs import dicom, encoded, jpeg, scene
 from benchmarks.processes import command, peak_megabytes
 from benchmarks.scaling import apart, scaling_rows, times
 from dropweights.imaging.decoding import decode
-from dropweights.imaging.preprocessing import Preprocessing, to_model_input
+from dropweights.imaging.preprocessing import Preprocessing
+from dropweights.inputs import prepare
 
 RULE = Preprocessing(size=224)
 
@@ -106,11 +107,9 @@ def _float_recipe(data: bytes) -> NDArray[np.uint8]:
 
 def _film() -> Iterator[Row]:
     data = dicom(scene(1955, 1841))
-    difference = to_model_input(decode(data), RULE)[0].astype(int) - _float_recipe(data)
+    difference = prepare(data, RULE).pixels[0].astype(int) - _float_recipe(data)
     assert np.abs(difference).mean() < 1, "both must compute the same picture"
-    times = race(
-        {"ours": lambda: to_model_input(decode(data), RULE), "float": lambda: _float_recipe(data)}
-    )
+    times = race({"ours": lambda: prepare(data, RULE).pixels, "float": lambda: _float_recipe(data)})
     yield Row("7 MB film to model input, ms", times["ours"] * 1e3)
     yield at_least("7 MB film against pydicom's float recipe, ×", times["float"] / times["ours"], 3)
 
@@ -122,7 +121,7 @@ def _small_jpeg() -> Iterator[Row]:
         image = ImageOps.autocontrast(Image.open(BytesIO(data)))
         return np.asarray(image.resize((rule.size,) * 2, Image.Resampling.BILINEAR))
 
-    times = race({"ours": lambda: to_model_input(decode(data), rule), "Pillow": by_pillow})
+    times = race({"ours": lambda: prepare(data, rule).pixels, "Pillow": by_pillow})
     yield Row("224 × 224 JPEG to model input, ms", times["ours"] * 1e3)
     yield Row("224 × 224 JPEG against plain Pillow, ×", times["Pillow"] / times["ours"])
 

@@ -8,10 +8,15 @@ from itertools import islice
 import numpy as np
 
 from dropweights.cores import available_cores
-from dropweights.errors import ImageError
+from dropweights.errors import DropweightsError
+from dropweights.imaging.arrays import Array
 from dropweights.imaging.decoding import decode
-from dropweights.imaging.picture import ImageSource
-from dropweights.imaging.preprocessing import Pixels, Preprocessing, to_model_input
+from dropweights.imaging.faults import explain, guarded
+from dropweights.imaging.geometry import Regridding
+from dropweights.imaging.header import Header
+from dropweights.imaging.preprocessing import Pixels, Preprocessing
+from dropweights.imaging.rules import regridding_for, to_model_input
+from dropweights.imaging.sources import ImageSource
 from dropweights.limits import DEFAULT_LIMITS, Limits
 
 BATCH_SIZE = 16
@@ -19,10 +24,31 @@ BATCH_SIZE = 16
 
 @dataclass(frozen=True, slots=True)
 class ModelInput:
-    """One image's pixels, [channels, height, width], and its DICOM modality if it has one."""
+    """One image's pixels, [channels, height, width], and its header's facts if it is DICOM.
+
+    A tiled rule may turn the image and make its pixels square. `to_source` and `from_source` move
+    [..., height, width] arrays between the two grids: floats smoothly, and masks to the nearest
+    pixel. Where nothing moved, they return the array itself.
+    """
 
     pixels: Pixels
-    modality: str | None = None
+    header: Header | None = None
+    regridding: Regridding | None = None
+
+    @property
+    def modality(self) -> str | None:
+        return self.header.modality if self.header else None
+
+    @property
+    def source_shape(self) -> tuple[int, ...]:
+        """The height and width of the source's grid."""
+        return self.regridding.source_shape if self.regridding else self.pixels.shape[1:]
+
+    def to_source(self, array: Array) -> Array:
+        return self.regridding.to_source(array) if self.regridding else array
+
+    def from_source(self, array: Array) -> Array:
+        return self.regridding.from_source(array) if self.regridding else array
 
 
 def prepare(
@@ -31,19 +57,26 @@ def prepare(
     frame: int | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> ModelInput:
-    picture = decode(image, frame=frame, limits=limits)
-    return ModelInput(to_model_input(picture, preprocessing), picture.modality)
+    """Decode an image and apply the input rule. Only a bad image raises `ImageError`."""
+    scan = decode(
+        image,
+        frame=frame,
+        limits=limits,
+        channels=preprocessing.source_channels,
+        format_1=preprocessing.format_1,
+    )
+    pixels = guarded(lambda: to_model_input(scan, preprocessing))
+    return ModelInput(pixels, scan.header, regridding_for(scan, preprocessing))
 
 
 def attempt(
     image: ImageSource, preprocessing: Preprocessing, frame: int | None, limits: Limits
-) -> ModelInput | ImageError:
-    """Like `prepare`, but a bad image returns its error."""
+) -> ModelInput | DropweightsError:
+    """Like `prepare`, but a failure returns its error, so that other images can go on."""
     try:
         return prepare(image, preprocessing, frame, limits)
-    except ImageError as error:
-        # A fresh error, since the raised one's traceback would keep the file's bytes alive.
-        return type(error)(str(error))
+    except DropweightsError as error:
+        return explain(error, None)
 
 
 def batches(images: Iterable[ImageSource], size: int = BATCH_SIZE) -> Iterator[list[ImageSource]]:
@@ -58,8 +91,8 @@ def prepare_batches(
     preprocessing: Preprocessing,
     frame: int | None = None,
     limits: Limits = DEFAULT_LIMITS,
-) -> Iterator[list[ModelInput | ImageError]]:
-    """Decode on every core, a batch at a time and in order. A bad image yields its error."""
+) -> Iterator[list[ModelInput | DropweightsError]]:
+    """Decode on every core, a batch at a time and in order. A failure yields its error."""
     # Images that keep their own size may be huge, so no more are held than can be decoded at once.
     size = available_cores() if preprocessing.tiled else BATCH_SIZE
     with ThreadPoolExecutor(available_cores()) as pool:

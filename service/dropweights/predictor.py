@@ -12,9 +12,8 @@ from dropweights.backends.lanes import FEWEST_IMAGES, lane_of, side_by_side
 from dropweights.backends.protocol import Backend, Outputs
 from dropweights.certificate import SUPERSEDED_NOTICE
 from dropweights.errors import DropweightsError, ImageError, ReleaseError
-from dropweights.imaging.picture import ImageSource
 from dropweights.imaging.preprocessing import Pixels
-from dropweights.imaging.sources import check_several
+from dropweights.imaging.sources import ImageSource, check_several
 from dropweights.inputs import ModelInput, attempt, batches, prepare, prepare_batches
 from dropweights.limits import DEFAULT_LIMITS, Limits
 from dropweights.policy.decision import Policy

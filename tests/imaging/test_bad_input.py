@@ -13,7 +13,8 @@ from pydicom.encaps import get_frame
 
 from dropweights.errors import ImageError, ImageTooLargeError
 from dropweights.imaging.decoding import decode
-from dropweights.imaging.preprocessing import Preprocessing, to_model_input
+from dropweights.imaging.preprocessing import Preprocessing
+from dropweights.inputs import prepare
 from dropweights.limits import Limits
 from tests.imaging.encodings import (
     PATIENT,
@@ -85,6 +86,7 @@ REFUSALS = {
         encapsulated(J2K[:8] + struct.pack(">2I", 60000, 60000) + J2K[16:], GREY, uid.JPEG2000),
         "another size",
     ),
+    "frames that the header omits": (dicom(np.stack([GREY] * 2), NumberOfFrames=1), "more pixel"),
     "transposed codestream": (encapsulated(JPEG, GREY.T, uid.JPEGBaseline8Bit), "another size"),
 }
 
@@ -93,7 +95,7 @@ REFUSALS = {
 def test_the_error_names_the_cause(name):
     source, cause = REFUSALS[name]
     with pytest.raises(ImageError, match=cause) as caught:
-        to_model_input(decode(source), RULE)
+        prepare(source, RULE)
     assert "nowhere" not in str(caught.value)
 
 
@@ -197,7 +199,7 @@ def test_ten_thousand_mutations_each_give_an_answer_or_a_clean_error(caplog, cap
     rng, answers, messages = random.Random(0), 0, set()
     for index in range(10_000):
         try:
-            pixels = to_model_input(decode(mutated(seeds[index % len(seeds)], rng)), RULE)
+            pixels = prepare(mutated(seeds[index % len(seeds)], rng), RULE).pixels
         except ImageError as error:
             messages.add(str(error))
         else:

@@ -4,7 +4,8 @@ from pydicom import uid
 
 from dropweights.errors import ImageError
 from dropweights.imaging.decoding import decode
-from dropweights.imaging.preprocessing import Preprocessing, to_model_input
+from dropweights.imaging.preprocessing import Preprocessing
+from dropweights.inputs import prepare
 from tests.imaging.encodings import dicom, encapsulated, exif, item, lossless, picture, png, saved
 
 GREY = picture()
@@ -14,7 +15,7 @@ COLOUR = np.dstack([GREY, GREY[::-1], 255 - GREY])
 
 def distance(source, reference=GREY, channels=1):
     rule = Preprocessing(size=32, channels=channels)
-    ours, theirs = (to_model_input(decode(each), rule).astype(int) for each in (source, reference))
+    ours, theirs = (prepare(each, rule).pixels.astype(int) for each in (source, reference))
     return np.abs(ours - theirs).max()
 
 
@@ -37,7 +38,8 @@ def test_flipped_and_inverted_controls_fail(wrong):
 @pytest.mark.parametrize("dtype", ["u2", ">u2", "i2", "i4", "i8", "u8", "f2", "f4", "f8"])
 @pytest.mark.parametrize("pixels", [GREY, GREY[..., None], COLOUR, GREY // 4 + 90])
 def test_arrays_of_any_type_match_the_file(pixels, dtype):
-    assert distance(pixels.astype(dtype), saved(pixels.squeeze(), "PNG")) <= 1
+    rounded_luma = pixels is COLOUR  # Only 8-bit colour is rounded before the stretch.
+    assert distance(pixels.astype(dtype), saved(pixels.squeeze(), "PNG")) <= 1 + rounded_luma
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])

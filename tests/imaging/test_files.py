@@ -68,3 +68,15 @@ def test_named_files_are_kept_in_order_even_if_missing(tmp_path):
 def test_patient_id(tmp_path, data, expected):
     (tmp_path / "a").write_bytes(data)
     assert patient_id(tmp_path / "a") == expected
+
+
+@pytest.mark.parametrize("target", ["..", "../..", "../../.."])
+def test_a_link_to_an_ancestor_is_not_followed(tmp_path, target):
+    named = tmp_path / "patients" / "one"
+    (named / "series").mkdir(parents=True)
+    for path in (named / "series/a.png", named.parent / "other.png", tmp_path / "another.png"):
+        path.write_bytes(saved(GREY, "PNG"))
+    (named / "series" / "up").symlink_to(target)
+    found = find_images([named])
+    assert found.files == [named / "series/a.png"]
+    assert [path.name for path, _ in found.skipped] == ["up"]

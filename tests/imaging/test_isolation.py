@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -8,11 +9,13 @@ import psutil
 import pytest
 from pydicom import uid
 
-from dropweights.errors import ImageError
+from dropweights.errors import DropweightsError, ImageError, ImageTooLargeError, UnavailableError
 from dropweights.imaging import isolation
 from dropweights.imaging.decoding import decode
 from dropweights.imaging.isolation import isolated
-from tests.imaging.encodings import dicom, picture
+from dropweights.imaging.preprocessing import Preprocessing
+from dropweights.inputs import ModelInput, prepare, prepare_batches
+from tests.imaging.encodings import PATIENT, dicom, picture
 
 
 def test_a_worker_is_reused_and_replaced_after_a_crash():
@@ -26,14 +29,66 @@ def test_a_worker_is_reused_and_replaced_after_a_crash():
 def test_a_hung_worker_is_stopped(monkeypatch):
     worker = isolated(os.getpid, pixels=0)
     monkeypatch.setattr(isolation, "BASE_SECONDS", 0.3)
-    with pytest.raises(ImageError, match="did not finish"):
+    with pytest.raises(UnavailableError, match="stalled"):
         isolated(time.sleep, 600, pixels=0)
     assert not psutil.pid_exists(worker)
 
 
+def test_a_file_that_keeps_a_worker_busy_is_blamed():
+    with pytest.raises(ImageError, match="processor time"):
+        isolated(signal.raise_signal, signal.SIGPROF, pixels=0)
+    assert isolated(signal.getitimer, signal.ITIMER_PROF, pixels=0)[0] == pytest.approx(20, abs=1)
+
+
+def test_a_killed_worker_is_logged_and_retried_once(tmp_path, caplog):
+    kill_once = f"mkdir {tmp_path}/killed && kill -KILL $PPID; exit 0"
+    assert isolated(os.system, kill_once, pixels=0) == 0
+    assert "SIGKILL" in caplog.text
+    with pytest.raises(UnavailableError, match="stopped from outside"):
+        isolated(os.system, f"echo >> {tmp_path}/tries; kill -KILL $PPID", pixels=0)
+    assert (tmp_path / "tries").read_text() == "\n\n"
+
+
+@pytest.mark.parametrize("program", ["/nowhere/python", "false"])
+def test_a_worker_that_cannot_start_fails_only_its_own_images(monkeypatch, caplog, program):
+    isolation.stop_workers()
+    monkeypatch.setattr(sys, "executable", program)
+    files = [dicom(picture()), dicom(picture(), syntax=uid.JPEGLSLossless), b"junk", picture()]
+    (results,) = prepare_batches(files, Preprocessing(size=16))
+    assert list(map(type, results)) == [ModelInput, UnavailableError, ImageError, ModelInput]
+    assert [record.levelname for record in caplog.records] == ["WARNING", "ERROR"]
+
+
+@pytest.mark.parametrize(
+    "step", ["imaging.dicom.reading.read_frame", "imaging.rules.robust_stretch"]
+)
+def test_a_bug_is_logged_as_ours_without_its_text(monkeypatch, caplog, step):
+    monkeypatch.setattr(f"dropweights.{step}", lambda *args, **options: {}[PATIENT])
+    with pytest.raises(DropweightsError, match="no fault of the image .KeyError") as caught:
+        prepare(dicom(picture()), Preprocessing(size=16))
+    assert type(caught.value) is DropweightsError
+    assert caught.value.__context__ is None
+    assert "KeyError" in caplog.text
+    assert PATIENT not in caplog.text
+
+
+def test_a_bug_in_a_worker_is_ours_too():
+    with pytest.raises(DropweightsError, match="no fault of the image .ValueError"):
+        isolated(int, "x", pixels=0)
+
+
+def test_a_folder_named_dl_breaks_no_codec(tmp_path):
+    (tmp_path / "dl").mkdir()
+    (tmp_path / "a.dcm").write_bytes(dicom(picture(), syntax=uid.JPEGLSLossless))
+    (tmp_path / "script.py").write_text(
+        "from dropweights.imaging.decoding import decode\nprint(decode('a.dcm').shape)\nimport dl\n"
+    )
+    assert subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path) == b"(48, 64)\n"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 def test_a_worker_has_bounded_memory():
-    with pytest.raises(MemoryError):
+    with pytest.raises(ImageTooLargeError):
         isolated(bytearray, 2**31, pixels=0)
 
 

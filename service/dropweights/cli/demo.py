@@ -20,7 +20,7 @@ def demo(
 
     from dropweights.cli.samples import sample_images
     from dropweights.client import Client
-    from dropweights.imaging.picture import ImageSource
+    from dropweights.imaging.sources import ImageSource
     from dropweights.server.lifecycle import running
     from dropweights.server.settings import Settings
 

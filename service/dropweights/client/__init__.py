@@ -11,8 +11,7 @@ from dropweights.client.transport import Link, Stream
 from dropweights.credentials import File
 from dropweights.errors import DropweightsError, ImageError, InputError, UnknownModelError
 from dropweights.imaging.checks import check_bytes
-from dropweights.imaging.picture import ImageSource
-from dropweights.imaging.sources import check_several, opened
+from dropweights.imaging.sources import ImageSource, check_several, opened
 from dropweights.limits import Limits
 from dropweights.prediction import MapName, Prediction
 from dropweights.v1 import inference_pb2 as pb

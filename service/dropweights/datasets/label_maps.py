@@ -1,7 +1,10 @@
 """The true masks of segmentation data, and how well another mask overlaps one."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,63 +12,58 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from dropweights.datasets.examples import Example
-from dropweights.errors import InputError
+from dropweights.errors import ImageError, InputError
+from dropweights.imaging.arrays import Array
+from dropweights.imaging.decoding import tiff_raster
+from dropweights.imaging.formats import recognise
+from dropweights.limits import DEFAULT_LIMITS
 
 Mask = NDArray[np.uint8]
 """Class indices, [height, width], with 0 for the background."""
 
+_INVERTING_LUT = [level for level in range(255, -1, -1) for _ in range(3)]
 
-def read_mask(example: Example, image_shape: Sequence[int], classes: int) -> Mask:
-    """With two classes, whatever is not 0 or black is foreground; with more, values are indices."""
-    return _read(example, image_shape, classes)[0]
+
+@dataclass(frozen=True)
+class _Drawing:
+    """A mask file's numbers, if it has one channel, and its RGBA colours, if it has those."""
+
+    numbers: Array | None
+    colours: NDArray[np.uint8] | None = None
+
+
+def read_mask(
+    example: Example,
+    image_shape: Sequence[int],
+    classes: int,
+    value_map: Mapping[int, int] | None = None,
+) -> Mask:
+    """With two classes, whatever is not 0 or black is foreground; with more, values are indices.
+
+    `value_map` instead gives the class of each value, such as `{0: 0, 128: 1, 255: 2}`.
+    """
+    return _read(example, image_shape, classes, value_map)[0]
 
 
 def read_instances(
-    example: Example, image_shape: Sequence[int], classes: int
-) -> tuple[Mask, NDArray[Any] | None]:
+    example: Example,
+    image_shape: Sequence[int],
+    classes: int,
+    value_map: Mapping[int, int] | None = None,
+) -> tuple[Mask, Array | None]:
     """The mask and, if its two-class foreground has several values, those as instance labels."""
-    mask, values, image = _read(example, image_shape, classes)
-    if classes > 2:
+    mask, drawing = _read(example, image_shape, classes, value_map)
+    if drawing is None:
         return mask, None
-    if coloured := image.mode in ("P", "RGB", "RGBA"):
-        values = np.asarray(image.convert("RGB").convert("RGBA")).view(np.uint32)[..., 0]
+    colours = drawing.colours
+    values = drawing.numbers if colours is None else colours.view(np.uint32)[..., 0] & 0xFFFFFF
+    assert values is not None
     inside = values[mask > 0]
     if (inside == inside[:1]).all():
         return mask, None
-    if coloured:  # Colour tables repeat, so a colour names an instance only within its clump.
+    if colours is not None:  # Colours repeat, so one names an instance only within its clump.
         values = (ndimage.label(mask, output=np.int64)[0] << 32) | values
-    return mask, values
-
-
-def _read(
-    example: Example, image_shape: Sequence[int], classes: int
-) -> tuple[Mask, NDArray[Any], Image.Image]:
-    name = f"the mask {example.mask}"
-    height, width = image_shape[-2:]
-    try:
-        with Image.open(str(example.mask), formats=["PNG", "TIFF", "BMP", "GIF"]) as file:
-            # A mask of another size is refused from its header, without being decoded.
-            fits = sorted(file.size) == sorted((width, height))
-            upright = ImageOps.exif_transpose(file) if fits else file
-            if upright.size != (width, height):
-                raise InputError(
-                    f"{name} is {upright.width} × {upright.height}, but its image is "
-                    f"{width} × {height}; save it at the image's size"
-                )
-            values = _values(upright, binary=classes == 2)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        raise InputError(
-            f"{name} cannot be read; save it as PNG or TIFF (JPEG would blur its values)"
-        ) from None
-    if values is None:
-        raise InputError(f"{name} has colours; save it as class indices, in grey or with a palette")
-    unfit = (values < 0) | (values != np.round(values)) | ((values >= classes) & (classes > 2))
-    if unfit.any():
-        raise InputError(
-            f"{name} has the value {values[unfit][0]:g}, which fits no class; "
-            f"use 0 for the background and whole numbers up to {classes - 1} for the others"
-        )
-    return np.asarray(values > 0 if classes == 2 else values, dtype=np.uint8), values, upright
+    return mask, values * mask
 
 
 def dice(found: Mask, truth: Mask) -> float:
@@ -74,16 +72,139 @@ def dice(found: Mask, truth: Mask) -> float:
     return float(2 * np.count_nonzero((found == truth) & (truth > 0)) / total) if total else 1.0
 
 
-def _values(image: Image.Image, binary: bool) -> NDArray[np.number] | None:
-    """The numbers that the mask holds, or None if it holds colours that name no class."""
-    if len(image.getbands()) == 1 and not (binary and image.mode == "P"):
-        return np.asarray(image, np.uint8 if image.mode == "1" else None)
-    rgba = np.asarray(image.convert("RGBA"))
-    colours = rgba[..., :3] * (rgba[..., 3:] > 0)
-    brightest: NDArray[np.uint8] = colours.max(axis=-1)
-    if image.mode == "P" and brightest.all():
-        return np.asarray(image)  # No black is used, so index 0 is the background.
-    if binary and not brightest.any() and not rgba[..., 3].all():
-        return rgba[..., 3]  # Drawn in black, on a transparent layer.
-    grey = (colours == brightest[..., None]).all()
-    return brightest if grey or (binary and not brightest.all()) else None
+def _read(
+    example: Example, image_shape: Sequence[int], classes: int, value_map: Mapping[int, int] | None
+) -> tuple[Mask, _Drawing | None]:
+    """The mask, and the drawing too if its values may name instances."""
+    name = f"the mask {example.mask}"
+    try:
+        drawing = _load(Path(str(example.mask)), tuple(image_shape[-2:]), name)
+    except ImageError as error:
+        raise InputError(f"{name} cannot be read: {error}") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        raise InputError(
+            f"{name} cannot be read; save it as PNG or TIFF (JPEG would blur its values)"
+        ) from None
+    if value_map is not None:
+        return _mapped(drawing, value_map, classes, name), None
+    values = _foreground(drawing, name) if classes == 2 else _class_values(drawing, name)
+    unfit = (values < 0) | (values != np.round(values)) | ((values >= classes) & (classes > 2))
+    if unfit.any():
+        raise InputError(
+            f"{name} has the value {values[unfit][0]:g}, which fits no class; use 0 for the "
+            f"background and whole numbers up to {classes - 1} for the others, or map its values"
+        )
+    if classes > 2:
+        return values.astype(np.uint8), None
+    if _is_blurred(values):
+        return np.asarray(values > values.max() / 2, np.uint8), None
+    return np.asarray(values > 0, np.uint8), drawing
+
+
+def _load(path: Path, shape: tuple[int, ...], name: str) -> _Drawing:
+    data = path.read_bytes()
+    if recognise(data) == "TIFF" and not _has_palette(data):
+        # The stored values count, also where ImageJ's inverting LUT shows them as a negative.
+        pixels = tiff_raster(data, None, DEFAULT_LIMITS, all_channels=False).pixels
+        _check_shape(pixels.shape[:2], shape, name)
+        if pixels.ndim == 2:
+            return _Drawing(pixels.astype(np.uint8) if pixels.dtype == bool else pixels)
+        if pixels.dtype != np.uint8:
+            raise InputError(f"{name} has colours deeper than 8 bits; save it in grey")
+        return _Drawing(None, np.asarray(Image.fromarray(pixels).convert("RGBA")))
+    with Image.open(BytesIO(data), formats=["PNG", "TIFF", "BMP", "GIF"]) as file:
+        # A mask of another size is refused from its header, without being decoded.
+        image = ImageOps.exif_transpose(file) if sorted(file.size) == sorted(shape) else file
+        _check_shape(image.size[::-1], shape, name)
+        if len(image.getbands()) > 1:
+            return _Drawing(None, np.asarray(image.convert("RGBA")))
+        numbers = np.asarray(image, np.uint8 if image.mode == "1" else None)
+        if image.mode != "P" or image.getpalette() == _INVERTING_LUT:
+            return _Drawing(numbers)
+        return _Drawing(numbers, np.asarray(image.convert("RGBA")))
+
+
+def _has_palette(data: bytes) -> bool:
+    with suppress(OSError), Image.open(BytesIO(data), formats=["TIFF"]) as file:
+        return file.mode == "P"
+    return False
+
+
+def _check_shape(found: tuple[int, ...], shape: tuple[int, ...], name: str) -> None:
+    if found != shape:
+        raise InputError(
+            f"{name} is {found[1]} × {found[0]}, but its image is {shape[1]} × {shape[0]}; "
+            "save it at the image's size"
+        )
+
+
+def _class_values(drawing: _Drawing, name: str) -> Array:
+    """Numbers or palette indices, or else the levels of a grey picture that was saved as RGB."""
+    if drawing.numbers is not None:
+        return drawing.numbers
+    assert drawing.colours is not None
+    colours = drawing.colours[..., :3] * (drawing.colours[..., 3:] > 0)
+    if (colours != colours[..., :1]).any():
+        raise InputError(f"{name} has colours; save it as class indices, in grey or with a palette")
+    return colours[..., 0]
+
+
+def _mapped(drawing: _Drawing, value_map: Mapping[int, int], classes: int, name: str) -> Mask:
+    if not set(value_map.values()) <= set(range(classes)):
+        raise InputError(f"mask values can be mapped only to the classes 0 to {classes - 1}")
+    if drawing.numbers is not None and drawing.colours is not None:
+        with suppress(InputError):  # A PNG optimiser turns grey levels into a palette of them.
+            return _mapped(_Drawing(None, drawing.colours), value_map, classes, name)
+    values = _class_values(drawing, name)
+    present, where = np.unique(values, return_inverse=True)
+    if unmapped := [value for value in present.tolist() if value not in value_map]:
+        raise InputError(
+            f"{name} has the value {unmapped[0]:g}, which the map of mask values leaves out; "
+            "add it there, or save the mask without smoothing or lossy compression"
+        )
+    table = np.array([value_map[value] for value in present.tolist()], np.uint8)
+    return table[where].reshape(values.shape)
+
+
+def _foreground(drawing: _Drawing, name: str) -> Array:
+    """Values of a two-class mask that are 0 in the background."""
+    indices, rgba = drawing.numbers, drawing.colours
+    if rgba is None:
+        return _class_values(drawing, name)
+    alpha = rgba[..., 3]
+    brightness = np.asarray((rgba[..., :3].max(axis=-1) * alpha.astype(int) + 254) // 255, np.uint8)
+    if not brightness.any() and not alpha.all():
+        return alpha  # Drawn in black, on a transparent layer.
+    if indices is None:
+        return _class_values(drawing, name) if brightness.all() else brightness
+    if brightness.all():
+        return indices  # No black is used, so index 0 is the background.
+    if not brightness[indices == 0].any() or not alpha.all():
+        return brightness
+    # Index 0 and black both claim to be the background. That is the one which lines the border.
+    border = np.ones(indices.shape, bool)
+    border[1:-1, 1:-1] = False
+    for values in (indices, brightness):
+        if (values[border] == 0).mean() > 0.8:
+            return values
+    raise InputError(
+        f"{name} has a palette in which index 0 is not black, so either could be the background; "
+        "save it in grey with 0 for the background, or map its values to classes"
+    )
+
+
+def _is_blurred(values: Array) -> bool:
+    """Whether smoothing or JPEG spread a black and white mask over many levels.
+
+    Most such levels form no solid patch and touch other levels, unlike the labels of instances.
+    """
+    if values.dtype != np.uint8 or values.max() < 128:
+        return False
+    corners = np.stack([values[:-1, :-1], values[:-1, 1:], values[1:, :-1], values[1:, 1:]])
+    lowest, highest = corners.min(axis=0), corners.max(axis=0)
+    counts = np.bincount(values.ravel(), minlength=256)
+    solid = np.bincount(lowest[lowest == highest], minlength=256) > counts / 8
+    several = ((corners > 0) & (corners < highest)).any(axis=0)
+    touching = np.bincount(corners[:, several].ravel(), minlength=256) > 0
+    levels = np.count_nonzero(counts[1:])
+    return bool(levels > 2 and np.count_nonzero((touching & ~solid)[1:]) > levels / 2)

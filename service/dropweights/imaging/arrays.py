@@ -1,21 +1,59 @@
-"""Pixel values of any depth to 8-bit images."""
+"""Curves from stored values to display levels, and how to apply them to large arrays.
+
+Curves are partial applications of module-level functions, so that a worker can send them back.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
+from numpy.typing import DTypeLike, NDArray
 
 from dropweights.errors import ImageError
-from dropweights.imaging.checks import check_size
-from dropweights.limits import Limits
 
 Array = NDArray[Any]
 Curve = Callable[[Array], Array]
-"""Maps each value to a display level from 0 to 255, not yet rounded."""
+"""Maps each float64 value to another, such as a display level from 0 to 255, not yet rounded."""
 
 _BLOCK = 2**16  # Values per step: temporaries stay in cache, and memory stays near the result's.
+
+
+def identity(values: Array) -> Array:
+    return values
+
+
+def inverted(levels: Array) -> Array:
+    return 255 - levels
+
+
+def ramp(low: float, high: float) -> Curve:
+    """The straight line from black at `low` to white at `high`."""
+    return partial(_ramp, low, high)
+
+
+def _ramp(low: float, high: float, values: Array) -> Array:
+    return (values - low) / (high - low or 1) * 255
+
+
+def line(slope: float, intercept: float = 0) -> Curve:
+    return partial(_line, slope, intercept)
+
+
+def _line(slope: float, intercept: float, values: Array) -> Array:
+    return values * slope + intercept
+
+
+def chain(*curves: Curve) -> Curve:
+    """One curve after another, from left to right."""
+    steps = tuple(curve for curve in curves if curve is not identity)
+    return partial(_chain, steps) if steps else identity
+
+
+def _chain(steps: tuple[Curve, ...], values: Array) -> Array:
+    for step in steps:
+        values = step(values)
+    return values
 
 
 def by_rows(convert: Callable[[Array], Array], pixels: Array) -> Array:
@@ -37,59 +75,34 @@ def extremes(pixels: Array) -> tuple[float, float]:
     return low, high
 
 
-def ramp(low: float, high: float) -> Curve:
-    """The straight line from black at `low` to white at `high`."""
-    return lambda values: (values - low) / (high - low or 1) * 255
+def fits_table(pixels: Array) -> bool:
+    """Whether the values are integers of up to 16 bits."""
+    return pixels.dtype.kind != "f" and pixels.itemsize <= 2
 
 
-def apply_curve(curve: Curve, pixels: Array, low: float, high: float) -> NDArray[np.uint8]:
-    """The 8-bit levels of `pixels`, which lie in `low..high`.
+def apply_curve(curve: Curve, pixels: Array, dtype: DTypeLike) -> Array:
+    """The curve's results as `dtype`. Small integers go through a table of each value's result."""
 
-    Integers of up to 16 bits go through a table, so the curve is computed once per value.
-    """
+    def results(values: Array) -> Array:
+        return curve(values.astype(np.float64)).astype(dtype)
 
-    def levels(values: Array) -> Array:
-        return curve(values.astype(np.float64)).clip(0, 255).round().astype(np.uint8)
-
-    if pixels.dtype.kind == "f" or pixels.itemsize > 2:
-        return by_rows(levels, pixels)
-    values = np.arange(int(low), int(high) + 1)
-    table = np.zeros(2**16, np.uint8)
-    table[values] = levels(values)  # Negative values count from the end, as they do in `take`.
+    if not fits_table(pixels):
+        return by_rows(results, pixels)
+    values = np.arange(int(pixels.min()), int(pixels.max()) + 1)
+    table = np.zeros(2**16, dtype)
+    table[values] = results(values)  # Negative values count from the end, as they do in `take`.
     return by_rows(table.take, pixels)
 
 
-def to_eight_bits(pixels: Array) -> NDArray[np.uint8]:
-    """8-bit values stay as they are. Others are mapped from their own range to 0..255."""
-    if pixels.dtype == np.uint8:
+def eight_bits(curve: Curve, pixels: Array) -> NDArray[np.uint8]:
+    """The display levels of `pixels`, clipped and rounded."""
+    if curve is identity and pixels.dtype == np.uint8:
         return pixels
-    low, high = extremes(pixels)
-    if pixels.dtype.kind in "iu" and pixels.itemsize > 2 and low >= 0 and 1 < high <= 255:
-        return pixels.astype(np.uint8)  # 8-bit values in NumPy's default integers.
-    return apply_curve(ramp(low, high), pixels, low, high)
+    return apply_curve(lambda values: curve(values).clip(0, 255).round(), pixels, np.uint8)
 
 
-def over_black(image: Image.Image, alpha: Image.Image) -> Image.Image:
-    return Image.composite(image, Image.new(image.mode, image.size), alpha)
-
-
-def from_array(pixels: Array, limits: Limits) -> Image.Image:
-    """An `L` or `RGB` image of [height, width] or [height, width, channels], alpha last."""
-    if pixels.ndim not in (2, 3) or (pixels.ndim == 3 and not 1 <= pixels.shape[2] <= 4):
-        raise ImageError(
-            f"the array has shape {pixels.shape}; "
-            "pass one frame as [height, width] or [height, width, 1 to 4 channels]"
-        )
-    if pixels.dtype.kind not in "biuf":
-        raise ImageError("the array does not hold real numbers; pass integers, floats or booleans")
-    check_size(pixels.shape[1], pixels.shape[0], limits)
-    pixels = np.atleast_3d(pixels)
-    channels = pixels.shape[2]
-    image = Image.fromarray(to_eight_bits(pixels[..., :3] if channels > 2 else pixels[..., 0]))
-    if channels % 2:
-        return image
-    alpha = pixels[..., -1]
-    if alpha.dtype != np.uint8:
-        low, high = extremes(alpha)
-        alpha = apply_curve(ramp(0, high), alpha, low, high)
-    return over_black(image, Image.fromarray(alpha))
+def luma(colours: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The grey of [..., 3] by ITU-R 601, as in Pillow."""
+    red, green, blue = np.moveaxis(colours, -1, 0)
+    grey: NDArray[np.float32] = green + 0.299 * (red - green) + 0.114 * (blue - green)
+    return grey

@@ -22,6 +22,11 @@ def unreadable(what: str) -> ImageError:
     )
 
 
+def unsupported(what: str, remedy: str) -> ImageError:
+    """For a valid file."""
+    return ImageError(f"{what} is not supported; {remedy}")
+
+
 def check_bytes(size: int, limits: Limits, what: str = "the file") -> None:
     if size > limits.max_bytes:
         raise ImageTooLargeError(
@@ -40,15 +45,15 @@ def check_size(width: int, height: int, limits: Limits) -> None:
         )
     if max(width, height) > _MAX_SIDE:
         raise ImageTooLargeError(
-            f"the image is {width:,} × {height:,} pixels; no side may pass {_MAX_SIDE:,}"
+            f"the image is {width:,} × {height:,} pixels; no side may be longer than {_MAX_SIDE:,}"
         )
 
 
-def choose_frame(frame: int | None, count: int) -> int:
+def choose_frame(frame: int | None, count: int, noun: str = "frames") -> int:
     """The index to decode. Only an image with one frame may leave it unnamed."""
     choose = f"set the frame option to one of 0..{count - 1}"
     if frame is None and count > 1:
-        raise ImageError(f"the image has {count} frames; {choose}")
+        raise ImageError(f"the image has {count} {noun}; {choose}")
     if frame is not None and not 0 <= frame < count:
         choices = choose if count > 1 else "it has only frame 0"
         raise ImageError(f"the image has no frame {frame}; {choices}")

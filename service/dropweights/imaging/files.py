@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dropweights.imaging.dicom.codecs import load_pydicom
 from dropweights.imaging.formats import HEAD, recognise
 from dropweights.imaging.quiet import quiet
 from dropweights.limits import DEFAULT_LIMITS
@@ -57,8 +58,7 @@ def _why_skip(path: Path, walked: set[Path]) -> str | None:
         return "hidden"
     try:
         if path.is_dir():
-            again = path.is_symlink() and path.resolve() in walked
-            return "a link to a folder that is already included" if again else None
+            return _why_skip_link(path.resolve(), walked) if path.is_symlink() else None
         if path.name.upper() == "DICOMDIR":
             return "a DICOMDIR index"
         if path.suffix.lower() in _RASTER_SUFFIXES or not path.exists():
@@ -72,6 +72,14 @@ def _why_skip(path: Path, walked: set[Path]) -> str | None:
     return None if kind or path.suffix.lower() in _DICOM_SUFFIXES else "not an image"
 
 
+def _why_skip_link(target: Path, walked: set[Path]) -> str | None:
+    if target in walked:
+        return "a link to a folder that is already included"
+    if any(folder.is_relative_to(target) for folder in walked):
+        return "a link to a folder above the one that is searched"
+    return None
+
+
 def _start(path: Path, size: int) -> bytes:
     if not path.is_file():  # Opening a pipe would block.
         return b""
@@ -80,7 +88,8 @@ def _start(path: Path, size: int) -> bytes:
 
 
 def _other_content(path: Path) -> str | None:
-    from dropweights.imaging.dicom.header import ROWS, SAFE_REACH, other_content, read_header
+    load_pydicom()
+    from dropweights.imaging.dicom.parsing import ROWS, SAFE_REACH, other_content, read_header
 
     with suppress(Exception), quiet(), path.open("rb") as file:  # `decode` says what is wrong.
         header = read_header(file, DEFAULT_LIMITS, SAFE_REACH, last=ROWS)
@@ -94,10 +103,12 @@ def patient_id(path: Path) -> str | None:
     try:
         if recognise(_start(path, HEAD)) != "DICOM":
             return None
-        from dropweights.imaging.dicom.header import read_header
-
-        with quiet(), path.open("rb") as file:
-            header = read_header(file, DEFAULT_LIMITS)
-            return str((header and header.dataset.get("PatientID")) or "").strip() or None
-    except Exception:  # `decode` reports what is wrong with the file.
+    except (OSError, ValueError):
         return None
+    load_pydicom()  # A failure here must not pass for a file without a patient.
+    from dropweights.imaging.dicom.parsing import read_header
+
+    with suppress(Exception), quiet(), path.open("rb") as file:  # `decode` says what is wrong.
+        header = read_header(file, DEFAULT_LIMITS)
+        return str((header and header.dataset.get("PatientID")) or "").strip() or None
+    return None

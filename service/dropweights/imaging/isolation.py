@@ -6,20 +6,20 @@ process that serves one call at a time over its standard streams, and leaves whe
 """
 
 import atexit
-import faulthandler
+import logging
 import os
 import pickle
+import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module
-from typing import IO, Any, TypeVar, cast
+from time import monotonic
+from typing import Any, TypeVar, cast
 
-from dropweights.errors import ImageError
-from dropweights.imaging.checks import LOST_JPEG_DATA, damaged, unreadable
+from dropweights.errors import ImageError, UnavailableError
+from dropweights.imaging import worker
 
 T = TypeVar("T")
 
@@ -29,13 +29,23 @@ SECONDS_PER_PIXEL = 1e-6
 BASE_BYTES = 2**30
 BYTES_PER_PIXEL = 48
 
-_in_worker = False
+_log = logging.getLogger(__name__)
+_CRASHES = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGTRAP")
+
+
+class _WorkerLostError(Exception):
+    """A worker gave no reply. The argument is the error to raise if another does no better."""
 
 
 class _Worker:
     def __init__(self, preload: str) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve({preload!r})"],
+            [
+                sys.executable,
+                "-P",
+                "-c",
+                f"from {worker.__name__} import serve; serve({preload!r})",
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -44,26 +54,45 @@ class _Worker:
         )
 
     def call(self, job: object, seconds: float, memory: int) -> Any:
-        """The job's result or its exception. If there is neither, the worker is stopped."""
+        """The job's result or its error. `seconds` is processor time; the clock gets twice that."""
         assert self.process.stdin
         assert self.process.stdout
-        timer = threading.Timer(seconds, self.process.kill)
+        timer = threading.Timer(2 * seconds, self.process.kill)
         timer.daemon = True
         timer.start()
+        deadline, begun = monotonic() + 2 * seconds, False
         try:
-            pickle.dump((job, seconds, memory), self.process.stdin, pickle.HIGHEST_PROTOCOL)
+            pickle.dump((pickle.dumps(job), seconds, memory), self.process.stdin)
             self.process.stdin.flush()
+            begun = pickle.load(self.process.stdout)
             return pickle.load(self.process.stdout)
-        except BaseException as error:
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(1)  # Its pipes close before its exit status is known.
             self.stop()
-            if not isinstance(error, OSError | EOFError | pickle.UnpicklingError):
-                raise
-            return ImageError(
-                f"the decoder crashed, or did not finish in {seconds:.0f} s; "
-                "the file is probably damaged, so export it again"
-            )
+        except BaseException:
+            self.stop()
+            raise
         finally:
             timer.cancel()
+        status = self.process.returncode
+        ending = signal.Signals(-status).name if -32 < status < 0 else f"exit status {status}"
+        if ending == "SIGPROF":
+            return ImageError(
+                f"the decoder did not finish in {seconds:.0f} s of processor time; "
+                "the file is probably damaged, so export it again"
+            )
+        if monotonic() >= deadline:
+            return UnavailableError(
+                f"the decoder process stalled for {2 * seconds:.0f} s; check the machine's load"
+            )
+        if begun and (status >= 0 or ending in _CRASHES):
+            crash = f"the decoder crashed on this file ({ending}); it is probably damaged"
+            raise _WorkerLostError(ImageError(f"{crash}, so export it again"))
+        how = "was stopped from outside" if begun else "ended before it began its work"
+        raise _WorkerLostError(
+            UnavailableError(f"the decoder process {how} ({ending}); check the free memory")
+        )
 
     def stop(self) -> None:
         with suppress(OSError), self.process:
@@ -85,25 +114,31 @@ class _Pool:
     def lend(self) -> Iterator[_Worker]:
         with self._changed:
             self._changed.wait_for(lambda: not self._busy or self._busy < _pool_size())
-            worker = self._take()
+            lent = self._take()
             self._busy += 1
         try:
-            yield worker
+            yield lent
         finally:
             with self._changed:
-                self.idle.append(worker)
+                self.idle.append(lent)
                 self._busy -= 1
                 self._changed.notify_all()
 
     def _take(self) -> _Worker:
         while self.idle:
-            if (worker := self.idle.pop()).process.poll() is None:
-                return worker
-            worker.stop()
+            if (idle := self.idle.pop()).process.poll() is None:
+                return idle
+            idle.stop()
         try:
-            return _Worker(__name__)
-        except OSError:
-            raise ImageError("no decoder process could be started; free some memory") from None
+            return _Worker(worker.__name__)
+        except OSError as error:
+            cause = os.strerror(error.errno or 0).lower()
+        raise _WorkerLostError(
+            UnavailableError(
+                f"no decoder process could be started ({cause}); "
+                "check the free memory and the limits on processes and open files"
+            )
+        )
 
 
 def _pool_size() -> int:
@@ -116,12 +151,22 @@ _pool = _Pool()
 
 
 def isolated(function: Callable[..., T], *args: object, pixels: int) -> T:
-    """Call a module-level function in a worker, with the time and memory that `pixels` need."""
-    if _in_worker:
+    """Call a module-level function in a worker, with the time and memory that `pixels` need.
+
+    If the worker is lost, a second one is tried: the cause may lie outside, or in an earlier file.
+    """
+    if worker.serving:
         return function(*args)
-    with _pool.lend() as worker:
-        seconds = BASE_SECONDS + SECONDS_PER_PIXEL * pixels
-        result = worker.call((function, args), seconds, BASE_BYTES + BYTES_PER_PIXEL * pixels)
+    allowance = BASE_SECONDS + SECONDS_PER_PIXEL * pixels, BASE_BYTES + BYTES_PER_PIXEL * pixels
+    for last in (False, True):
+        try:
+            with _pool.lend() as lent:
+                result = lent.call((function, args), *allowance)
+            break
+        except _WorkerLostError as lost:
+            (result,) = lost.args
+            if not last:
+                _log.warning("A decoder process was lost, so another is tried: %s", result)
     if isinstance(result, Exception):
         raise result
     return cast(T, result)
@@ -147,57 +192,3 @@ def _forget_workers() -> None:
 
 if sys.platform != "win32":  # A forked child, such as a data loader, must not share the pipes.
     os.register_at_fork(after_in_child=_forget_workers)
-
-
-def _serve(preload: str) -> None:
-    from PIL import Image
-
-    from dropweights.imaging.quiet import quiet
-
-    global _in_worker
-    _in_worker = True
-    Image.MAX_IMAGE_PIXELS = None  # The caller's limit applies instead.
-    with os.fdopen(os.dup(1), "wb") as replies, _scratch_file() as said:
-        os.dup2(said.fileno(), 1)
-        os.dup2(said.fileno(), 2)
-        import_module(preload)
-        while True:
-            try:
-                (function, args), seconds, memory = pickle.load(sys.stdin.buffer)
-            except EOFError:
-                return
-            _cap_memory(memory)
-            # This needs no GIL, so it ends a hung worker even if the parent is gone.
-            faulthandler.dump_traceback_later(seconds + 1, exit=True)
-            try:
-                with quiet():
-                    result = function(*args)
-            except (ImageError, MemoryError) as error:
-                result = error.with_traceback(None)
-            except Exception:
-                result = unreadable("image data")
-            faulthandler.cancel_dump_traceback_later()
-            said.seek(0)
-            if LOST_JPEG_DATA.search(said.read(2**16).decode("latin-1")):  # GDCM only prints it.
-                result = damaged("JPEG data")
-            said.seek(0)
-            said.truncate()
-            pickle.dump(result, replies, pickle.HIGHEST_PROTOCOL)
-            replies.flush()
-            del args, result
-
-
-def _scratch_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):  # A container may have no writable folder.
-        return os.fdopen(os.memfd_create("codec-output"), "r+b", buffering=0)
-    return tempfile.TemporaryFile(buffering=0)
-
-
-def _cap_memory(size: int) -> None:
-    if sys.platform == "linux":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold the image.
-        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        soft = size if hard == resource.RLIM_INFINITY else min(size, hard)
-        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))

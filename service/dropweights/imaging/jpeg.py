@@ -7,23 +7,24 @@ error. simplejpeg wraps the same decoder and reports them.
 import re
 from io import BytesIO
 
+import numpy as np
 import simplejpeg  # type: ignore[import-untyped, unused-ignore]
-from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
+from dropweights.imaging.arrays import Array
 from dropweights.imaging.checks import LOST_JPEG_DATA, check_size, damaged
 from dropweights.limits import Limits
 
 
-def read_jpeg(data: bytes, limits: Limits) -> Image.Image:
-    """The pixels as stored, without EXIF rotation, in mode `L` or `RGB`."""
+def read_jpeg(data: bytes, limits: Limits) -> Array:
+    """The pixels as stored, without EXIF rotation, as [height, width] or [height, width, 3]."""
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data)
         check_size(width, height, limits)
         if space == "Gray":
-            return Image.frombytes("L", (width, height), simplejpeg.decode_jpeg(data, "GRAY"))
+            return np.asarray(simplejpeg.decode_jpeg(data, "GRAY"))[..., 0]
         if space not in ("CMYK", "YCCK"):
-            return Image.frombytes("RGB", (width, height), simplejpeg.decode_jpeg(data, "RGB"))
+            return np.asarray(simplejpeg.decode_jpeg(data, "RGB"))
         simplejpeg.decode_jpeg(data, "CMYK")  # Only as a check: Pillow knows Adobe's inversion.
     except (ValueError, KeyError) as error:
         if LOST_JPEG_DATA.search(str(error)) or _lost_step(str(error), data):
@@ -35,7 +36,7 @@ def read_jpeg(data: bytes, limits: Limits) -> Image.Image:
     corner = image.crop((max(0, image.width - 8), image.height - 1, *image.size))
     if set(corner.tobytes()) == {128}:
         raise damaged("JPEG data")
-    return image.convert("L" if image.mode == "L" else "RGB")
+    return np.asarray(image.convert("L" if image.mode == "L" else "RGB"))
 
 
 def _lost_step(warning: str, data: bytes) -> bool:

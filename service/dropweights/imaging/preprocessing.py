@@ -1,53 +1,91 @@
-"""The one rule from a picture to model input, shared by training, calibration and serving."""
+"""The settings of the input rules, which training, calibration and serving share."""
 
-from functools import lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeInt,
     SerializerFunctionWrapHandler,
     model_serializer,
     model_validator,
 )
 
-from dropweights.errors import ImageError
-from dropweights.imaging.body import body_box
-from dropweights.imaging.contrast import robust_stretch
-from dropweights.imaging.picture import Picture
+from dropweights.imaging.intensity import Intensity
 
-Pixels = NDArray[np.uint8]
-"""Model input: [channels, height, width], or with a leading batch axis."""
+Pixels = NDArray[Any]
+"""Model input of the rule's `dtype`: [channels, height, width], or with a leading batch axis."""
 
-_FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
-_LARGE = 2**20  # Above this many pixels, whole blocks are averaged before the filter runs.
-_REDUCING_GAP = 2.0
+Rule = Literal[
+    "robust-resize-2",
+    "robust-tile-2",
+    "network-resize-1",
+    "network-tile-1",
+    "stretch-resize-1",
+    "stretch-tile-1",
+]
+
+# The start of the names of the rules that take each option.
+_OPTIONS = {
+    "crop": ("robust-resize",),
+    "source_channels": ("robust", "network"),
+    "intensity": ("network",),
+    "width": ("network",),
+    "fit": ("network-resize",),
+    "shorter_side": ("network-resize",),
+}
 
 
 class Preprocessing(BaseModel):
-    """The rule's settings, as a recipe gives them and a release records them.
+    """An input rule and its settings, as a recipe gives them and a release records them.
 
-    Segmentation's rule keeps the picture's own size, and `size` is then that of its tiles.
+    A `-tile-` rule keeps the image's own size, and `shape` is then that of its tiles. The pixels
+    that a named rule gives never change, since certificates are measured through them.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    rule: Literal["robust-resize-2", "robust-tile-2", "stretch-resize-1", "stretch-tile-1"] = (
-        "robust-resize-2"
-    )
+    rule: Rule = "robust-resize-2"
     size: int = Field(ge=16, le=1024)
-    channels: Literal[1, 3] = 1
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    """The height, and also the width unless `width` is given."""
+    channels: int = Field(default=1, ge=1, le=64)
+    interpolation: Literal["bilinear", "bicubic", "plain-bilinear", "area"] = "bilinear"
     crop: Literal["body"] | None = None
+    source_channels: tuple[NonNegativeInt, ...] | None = None
+    intensity: Intensity | None = None
+    width: int | None = Field(default=None, ge=16, le=1024)
+    fit: Literal["squash", "pad", "crop", "unscaled"] | None = None
+    shorter_side: int | None = Field(default=None, ge=16, le=2048)
+    """With `fit = "crop"`: the length to which the shorter side is scaled before the crop."""
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
-        if self.crop and self.rule != "robust-resize-2":
-            raise ValueError(f"crop is an option of the rule robust-resize-2, not of {self.rule}")
+        for option, rules in _OPTIONS.items():
+            if getattr(self, option) is not None and not self.rule.startswith(rules):
+                raise ValueError(f"the rule {self.rule} does not take the option {option}")
+        network = self.rule.startswith("network")
+        if network and self.intensity is None:
+            raise ValueError(f"the rule {self.rule} needs the option intensity")
+        if not network and self.interpolation not in ("bilinear", "bicubic"):
+            raise ValueError(f"the rule {self.rule} interpolates only as bilinear or bicubic")
+        if self.shorter_side and self.fit != "crop":
+            raise ValueError('shorter_side applies only with fit = "crop"')
+        if self.source_channels is not None and len(self.source_channels) != self.channels:
+            raise ValueError(
+                f"source_channels must name {self.channels} channels, as channels does"
+            )
+        if self.channels not in (1, 3) and not (network and self.source_channels):
+            raise ValueError(
+                "only a network rule with source_channels takes other than 1 or 3 channels"
+            )
+        if self.intensity and {len(self.intensity.mean), len(self.intensity.std)} - {
+            1,
+            self.channels,
+        }:
+            raise ValueError("mean and std need one value, or one for each channel")
         return self
 
     @model_serializer(mode="wrap")
@@ -59,71 +97,15 @@ class Preprocessing(BaseModel):
         return "-tile-" in self.rule
 
     @property
+    def format_1(self) -> bool:
+        """Whether files are read as they were for the releases of format 1."""
+        return self.rule.startswith("stretch")
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         """Channels, height and width of what the network takes: an image, or one tile."""
-        return self.channels, self.size, self.size
+        return self.channels, self.size, self.width or self.size
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.uint8)
-
-
-def to_model_input(picture: Picture, preprocessing: Preprocessing) -> Pixels:
-    if preprocessing.rule.startswith("stretch"):
-        return _stretched(picture, preprocessing)
-    return _robust(picture, preprocessing)
-
-
-def _robust(picture: Picture, preprocessing: Preprocessing) -> Pixels:
-    values = np.asarray(
-        picture.image if preprocessing.channels == 3 else picture.image.convert("L")
-    )
-    if preprocessing.crop:
-        left, top, right, bottom = body_box(robust_stretch(values, sparse=False).convert("L"))
-        values = values[top:bottom, left:right]
-    image = robust_stretch(values, sparse=preprocessing.tiled)
-    if not preprocessing.tiled:
-        size = preprocessing.size
-        gap = _REDUCING_GAP if image.width * image.height > _LARGE else None
-        width, height = (
-            max(1, round(side * size / max(image.size))) if preprocessing.crop else size
-            for side in image.size
-        )
-        image = image.resize(
-            (width, height), _FILTERS[preprocessing.interpolation], reducing_gap=gap
-        )
-        left, top = (width - size) // 2, (height - size) // 2
-        image = image.crop((left, top, left + size, top + size))
-    pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    return pixels if len(pixels) == preprocessing.channels else pixels.repeat(3, axis=0)
-
-
-def _stretched(picture: Picture, preprocessing: Preprocessing) -> Pixels:
-    """Convert colour, stretch the darkest and brightest values to 0 and 255, and resize."""
-    image = picture.image
-    grey = image if image.mode == "L" else image.convert("L")
-    if preprocessing.channels == 1:
-        image = grey
-    content = grey.tobytes()
-    levels = np.frombuffer(content, np.uint8)
-    low, high = int(levels.min()), int(levels.max())
-    if low == high:
-        if all(np.ptp(band) == 0 for band in np.atleast_3d(np.asarray(image)).T):
-            raise ImageError("the image is constant: every pixel shows the same value")
-    elif (low, high) != (0, 255):
-        # `Image.point` spends longer on its table than on a small image.
-        content = content if image is grey else image.tobytes()
-        image = Image.frombytes(image.mode, image.size, content.translate(_stretch(low, high)))
-    if not preprocessing.tiled:
-        size = preprocessing.size
-        gap = _REDUCING_GAP if levels.size > _LARGE else None
-        image = image.resize((size, size), _FILTERS[preprocessing.interpolation], reducing_gap=gap)
-    rows = np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
-    pixels = rows.transpose(2, 0, 1)
-    return pixels if len(pixels) == preprocessing.channels else pixels.repeat(3, axis=0)
-
-
-@lru_cache(maxsize=1024)
-def _stretch(low: int, high: int) -> bytes:
-    scale = 255 / (high - low)
-    return (np.arange(256) * scale - low * scale).clip(0, 255).astype(np.uint8).tobytes()
+        return np.dtype(np.float32 if self.intensity else np.uint8)

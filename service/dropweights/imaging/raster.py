@@ -1,10 +1,10 @@
-"""PNG, JPEG, TIFF and BMP, at their real depth and as a viewer shows them."""
+"""PNG, JPEG, BMP and the kinds of TIFF that Pillow reads, at their real depth and upright."""
 
 import sys
 from io import BytesIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.ExifTags import Base as Tag
 from PIL.ImageFile import ImageFile
@@ -12,11 +12,12 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import OPEN_INFO, TiffImageFile
 
-from dropweights.errors import ImageError
-from dropweights.imaging.arrays import Array, from_array, over_black
-from dropweights.imaging.checks import check_size, choose_frame, damaged
+from dropweights.imaging.arrays import Array
+from dropweights.imaging.checks import check_size, choose_frame, damaged, unsupported
+from dropweights.imaging.geometry import Turn
 from dropweights.imaging.isolation import isolated
 from dropweights.imaging.jpeg import read_jpeg
+from dropweights.imaging.scan import Raster
 from dropweights.limits import Limits
 
 # Opening by class skips Pillow's search of its plugins, and its own limit on pixels.
@@ -27,19 +28,28 @@ _READERS: dict[str, type[ImageFile]] = {
 }
 _MARK = bytes(index * 167 % 251 for index in range(1, 129))
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_EXIF_TURNS = {
+    2: Turn(False, 1, -1),
+    3: Turn(False, -1, -1),
+    4: Turn(False, -1, 1),
+    5: Turn(True, 1, 1),
+    6: Turn(True, 1, -1),
+    7: Turn(True, -1, -1),
+    8: Turn(True, -1, 1),
+}
 
 # Pillow can unpack NumPy's default floats, but its table of TIFF layouts leaves them out.
 OPEN_INFO.setdefault((b"II", 1, (3,), 1, (64,), ()), ("F", "F;64F"))
 
 
-def read_raster(data: bytes, kind: str, frame: int | None, limits: Limits) -> Image.Image:
-    """One upright frame, in mode `L` or `RGB`."""
+def read_raster(data: bytes, kind: str, frame: int | None, limits: Limits) -> Raster:
+    """One frame of a `kind` that `recognise` gives."""
     if kind == "JPEG":
         choose_frame(frame, 1)
-        image = read_jpeg(data, limits)
-        if b"Exif\0\0" not in data:
-            return image
-        return _upright(image, JpegImageFile(BytesIO(data)))
+        pixels = read_jpeg(data, limits)
+        if b"Exif\0\0" in data:
+            pixels = upright(pixels, JpegImageFile(BytesIO(data)).getexif().get(Tag.Orientation))
+        return Raster(pixels)
     file = _READERS[kind](BytesIO(data))
     check_size(*file.size, limits)
     if kind == "PNG":
@@ -56,7 +66,7 @@ def _open(data: bytes, kind: str, frame: int | None, limits: Limits) -> ImageFil
     return file
 
 
-def _read(data: bytes, kind: str, frame: int | None, limits: Limits) -> Image.Image:
+def _read(data: bytes, kind: str, frame: int | None, limits: Limits) -> Raster:
     file = _open(data, kind, frame, limits)
     if isinstance(file, TiffImageFile):
         _check_tiff(file)
@@ -64,25 +74,29 @@ def _read(data: bytes, kind: str, frame: int | None, limits: Limits) -> Image.Im
     if isinstance(file, PngImageFile) and not file.is_animated:
         _load_png(_open(data, kind, frame, limits) if deep_colour else file)
     if deep_colour:
-        image = from_array(_deep_colour(file, _open(data, kind, frame, limits)), limits)
+        pixels = _deep_colour(file, _open(data, kind, frame, limits))
     elif isinstance(file, TiffImageFile) and file.mode[0] in "IFL" and file.mode[1:2] != "A":
-        image = from_array(_tiff_grey(file), limits)
-        if file.mode != "L" and file.tag_v2.get(Tag.PhotometricInterpretation) == 0:
-            image = ImageOps.invert(image)  # Pillow applies WhiteIsZero up to 8 bits only.
+        pixels = _tiff_grey(file)
     elif file.mode.startswith("I"):
-        image = from_array(np.asarray(file), limits)
+        pixels = np.asarray(file)
     else:
-        image = file.convert("L" if file.mode in ("1", "L", "LA") else "RGB")
+        pixels = np.asarray(file.convert("L" if file.mode in ("1", "L", "LA") else "RGB"))
         if file.has_transparency_data:
-            image = over_black(image, file.convert("RGBA").getchannel("A"))
-    return _upright(image, file) if kind == "PNG" else image  # Pillow turns a TIFF as it loads.
+            pixels = np.dstack([pixels, np.asarray(file.convert("RGBA").getchannel("A"))])
+    if kind == "PNG":  # Pillow turns a TIFF as it loads.
+        pixels = upright(pixels, file.getexif().get(Tag.Orientation))
+    if isinstance(file, TiffImageFile) and file.tag_v2.get(Tag.PhotometricInterpretation) == 0:
+        # Pillow has already applied WhiteIsZero, but only up to 8 bits.
+        return Raster(~pixels if file.mode in ("1", "L") else pixels, white_is_zero=True)
+    return Raster.of_array(pixels)
 
 
-def _upright(image: Image.Image, file: ImageFile) -> Image.Image:
-    if (orientation := file.getexif().get(Tag.Orientation, 1)) != 1:
-        image.getexif()[Tag.Orientation] = orientation
-        ImageOps.exif_transpose(image, in_place=True)
-    return image
+def upright(pixels: Array, orientation: int | None) -> Array:
+    """Apply an EXIF or TIFF orientation to [height, width] or [height, width, channels]."""
+    if orientation not in _EXIF_TURNS:
+        return pixels
+    turned = _EXIF_TURNS[orientation].apply(np.moveaxis(pixels, (0, 1), (-2, -1)))
+    return np.moveaxis(turned, (-2, -1), (0, 1))
 
 
 def _layout(file: ImageFile) -> str:
@@ -131,7 +145,9 @@ def _check_tiff(file: TiffImageFile) -> None:
     tags = file.tag_v2
     planes = len(file.getbands()) if tags.get(Tag.PlanarConfiguration) == 2 else 1
     if planes > 1 and max(tags[Tag.BitsPerSample]) > 8:
-        raise ImageError("16-bit colour TIFF in separate planes is not supported; interleave it")
+        raise unsupported(
+            "16-bit colour TIFF in separate planes with this compression", "save it with Deflate"
+        )
     if not file.use_load_libtiff:  # Pillow leaves black whatever the strips do not cover.
         boxes = [tile.extents for tile in file.tile if tile.extents]
         if (

@@ -1,5 +1,6 @@
 """Opening an image file or its bytes, for decoding here or for sending to a server."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -7,11 +8,18 @@ from contextlib import contextmanager
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from dropweights.errors import ImageError, InputError
+from numpy.typing import NDArray
+
+from dropweights.errors import ImageError, InputError, UnavailableError
 from dropweights.imaging.checks import check_bytes
 from dropweights.limits import Limits
+
+ImageSource = str | PathLike[str] | bytes | NDArray[Any]
+"""A file's path, a file's bytes, or pixels as [height, width] or [height, width, channels]."""
+
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def check_several(images: object) -> None:
@@ -28,7 +36,9 @@ def opened(source: str | PathLike[str] | bytes, limits: Limits) -> Iterator[Bina
         yield BytesIO(source)
         return
     if not isinstance(source, str | PathLike):
-        raise ImageError(f"got a {type(source).__name__}; pass a path, bytes or a NumPy array")
+        raise ImageError(
+            f"the image is a {type(source).__name__}; pass a path, bytes or a NumPy array"
+        )
     try:
         status = Path(source).stat()
         if not stat.S_ISREG(status.st_mode):
@@ -39,6 +49,8 @@ def opened(source: str | PathLike[str] | bytes, limits: Limits) -> Iterator[Bina
         return
     except OSError as error:
         cause = os.strerror(error.errno or 0).lower()
+        if error.errno in _EXHAUSTED:
+            raise UnavailableError(f"no file can be opened now ({cause}); try again") from None
     except ValueError:
         cause = "the path is not valid"
     raise ImageError(f"the file cannot be read: {cause}")

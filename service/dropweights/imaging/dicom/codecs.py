@@ -2,10 +2,30 @@
 
 import re
 import sys
+import threading
+from functools import cache
 
 _PACKAGES = ("gdcm", "jpeg_ls", "openjpeg", "pylibjpeg")
 # RLE and the JPEG family, but for baseline JPEG, which needs no worker.
 _WORKER_SYNTAX = re.compile(rb"1\.2\.840\.10008\.1\.2\.(5|4\.(?!50))")
+_importing = threading.Lock()
+
+
+@cache
+def load_pydicom() -> None:
+    """Import pydicom, and with it GDCM.
+
+    GDCM tries Python 2's module `dl`, and breaks on any folder of that name on `sys.path`.
+    """
+    with _importing:
+        hidden = sys.modules.pop("dl", None)
+        sys.modules["dl"] = None  # type: ignore[assignment]
+        try:
+            import pydicom  # noqa: F401
+        finally:
+            del sys.modules["dl"]
+            if hidden:
+                sys.modules["dl"] = hidden
 
 
 def leave_codecs_to_workers() -> None:

@@ -1,8 +1,8 @@
 """One frame's stored values, from any supported transfer syntax."""
 
 import struct
-from io import SEEK_END
-from typing import Any
+from io import SEEK_CUR, SEEK_END
+from typing import Any, BinaryIO
 
 import numpy as np
 from pydicom import uid
@@ -10,10 +10,11 @@ from pydicom.encaps import encapsulate, get_frame
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options
 
-from dropweights.errors import ImageError
+from dropweights.errors import DropweightsError, ImageError
 from dropweights.imaging.arrays import Array
 from dropweights.imaging.checks import damaged
-from dropweights.imaging.dicom.header import Header, PixelElement
+from dropweights.imaging.dicom.parsing import ParsedFile, PixelElement
+from dropweights.imaging.faults import interpreting
 from dropweights.imaging.isolation import isolated
 from dropweights.imaging.jpeg import read_jpeg
 from dropweights.limits import Limits
@@ -45,7 +46,7 @@ def check_syntax(syntax: uid.UID) -> None:
 
 
 def read_frame(
-    header: Header, element: PixelElement, index: int, limits: Limits
+    header: ParsedFile, element: PixelElement, index: int, limits: Limits
 ) -> tuple[Array, str]:
     """Values as [rows, columns] or [rows, columns, 3], and their photometric interpretation."""
     options: Options = as_pixel_options(header.dataset, pixel_keyword=element.keyword)
@@ -59,7 +60,8 @@ def read_frame(
     if element.length is None:
         pixels, colour = _compressed(header, options, index, limits)
     else:
-        _check_length(min(element.length, available), options)
+        _check_length(header.stream, min(element.length, available), options)
+        header.stream.seek(element.offset)
         wide = element.keyword == "PixelData" and options["bits_allocated"] > 16
         if wide and header.syntax == uid.ExplicitVRBigEndian:
             raise ImageError(
@@ -71,8 +73,9 @@ def read_frame(
             header.stream, index=index, raw=True, **options
         )
         colour = str(found["photometric_interpretation"])
-        if header.dataset.get("HighBit"):
-            shift = max(0, header.dataset.HighBit + 1 - options["bits_stored"])
+        with interpreting("DICOM header"):
+            if header.dataset.get("HighBit"):
+                shift = max(0, header.dataset.HighBit + 1 - options["bits_stored"])
     if pixels.dtype.kind == "f":
         return pixels, colour
     return _stored_bits(pixels, options["bits_stored"], shift), colour
@@ -89,18 +92,30 @@ def _stored_bits(pixels: Array, bits: int, shift: int) -> Array:
     return pixels
 
 
-def _check_length(length: int, options: Options) -> None:
+@interpreting("DICOM header")
+def _check_length(stream: BinaryIO, length: int, options: Options) -> None:
     subsampled = options["photometric_interpretation"] == "YBR_FULL_422"
     samples = 2 if subsampled else options["samples_per_pixel"]
     frame = options["rows"] * options["columns"] * samples * options["bits_allocated"] / 8
     excess = length - frame * options["number_of_frames"]
     if excess < 0:
         raise damaged("pixel data")
-    if excess > max(2, frame / 8):  # Some writers pad a little. More means a wrong header.
-        raise ImageError("there is more pixel data than the header describes; export it again")
+    if excess <= max(2, frame / 8):
+        return
+    # More is padding too, unless it looks like pixels that another size or count would explain.
+    stream.seek(int(length - excess), SEEK_CUR)
+    rest = np.frombuffer(stream.read(int(excess)), np.uint8)
+    lines = (frame / options["rows"], frame / options["columns"])
+    if (rest[4:] != rest[:-4]).any() and any(length % line == 0 for line in lines):
+        raise ImageError(
+            "there is more pixel data than Rows, Columns and Number of Frames describe; "
+            "export the file again"
+        )
 
 
-def _compressed(header: Header, options: Options, index: int, limits: Limits) -> tuple[Array, str]:
+def _compressed(
+    header: ParsedFile, options: Options, index: int, limits: Limits
+) -> tuple[Array, str]:
     syntax = header.syntax
     data = get_frame(
         header.stream,
@@ -116,7 +131,8 @@ def _compressed(header: Header, options: Options, index: int, limits: Limits) ->
             _check_shape(_jpeg_2000_shape(data), shape)
         else:
             marker, segment = _jpeg_frame_header(data)
-            precision, *found = struct.unpack_from(">BHHB", segment)
+            with interpreting("compressed pixel data"):
+                precision, *found = struct.unpack_from(">BHHB", segment)
             _check_shape(tuple(found), shape)
             if marker in _LOSSY and precision == 8:
                 return _lossy_jpeg(data, segment, options, limits)
@@ -133,6 +149,7 @@ def _check_shape(found: tuple[int, ...], declared: tuple[int, ...]) -> None:
         )
 
 
+@interpreting("compressed pixel data")
 def _jpeg_2000_shape(data: bytes) -> tuple[int, int, int]:
     """Rows, columns and components, from the SIZ segment (ISO 15444-1, A.5.1)."""
     start = data.index(b"\xff\x4f\xff\x51")
@@ -140,6 +157,7 @@ def _jpeg_2000_shape(data: bytes) -> tuple[int, int, int]:
     return bottom - top, right - left, components
 
 
+@interpreting("compressed pixel data")
 def _jpeg_frame_header(data: bytes) -> tuple[int, bytes]:
     """The start-of-frame marker of a JPEG or JPEG-LS stream, and its segment."""
     at = 2
@@ -154,22 +172,25 @@ def _jpeg_frame_header(data: bytes) -> tuple[int, bytes]:
 def _lossy_jpeg(data: bytes, segment: bytes, options: Options, limits: Limits) -> tuple[Array, str]:
     colour = options["photometric_interpretation"]
     if options["samples_per_pixel"] == 1:
-        pixels = np.asarray(read_jpeg(data, limits))
+        pixels = read_jpeg(data, limits)
         signed = options["pixel_representation"] and options["bits_allocated"] == 8
         return pixels.view(np.int8) if signed else pixels, colour
     if colour == "RGB" and segment[7::3] == b"\x11\x11\x11":
         # libjpeg takes unmarked colour for YCbCr. A marker in the stream still wins over this one.
         data = data[:2] + _ADOBE_RGB + data[2:]
-    return np.asarray(read_jpeg(data, limits)), "RGB"
+    return read_jpeg(data, limits), "RGB"
 
 
 def _decompress(syntax: str, data: bytes, options: Options) -> tuple[Array, str]:
     options["number_of_frames"] = 1
-    pixels, found = get_decoder(syntax).as_array(
+    decoder, plugin = get_decoder(syntax), _PLUGINS[uid.UID(syntax)]
+    if plugin not in decoder.available_plugins:
+        raise DropweightsError(f"the codec {plugin} cannot be loaded; check the installation")
+    pixels, found = decoder.as_array(
         encapsulate([data]),
         index=0,
         raw=True,
-        decoding_plugin=_PLUGINS[uid.UID(syntax)],
+        decoding_plugin=plugin,
         **options,
     )
     return pixels, str(found["photometric_interpretation"])

@@ -33,7 +33,7 @@ class PixelElement:
 
 
 @dataclass(frozen=True)
-class Header:
+class ParsedFile:
     """The attributes that come before the pixels, and the stream to read those from."""
 
     dataset: Dataset
@@ -44,7 +44,7 @@ class Header:
 
 def read_header(
     stream: BinaryIO, limits: Limits, reach: int = -1, last: int = 0xFFFFFFFF
-) -> Header | None:
+) -> ParsedFile | None:
     """Read up to the pixels or past the tag `last`. Return None if neither is within `reach` bytes.
 
     `pydicom.dcmread` would inflate a deflated file without a limit.
@@ -84,7 +84,7 @@ def read_header(
     if cut_short and not arrived:
         return None
     dataset.file_meta = meta
-    return Header(dataset, syntax, stream, pixels)
+    return ParsedFile(dataset, syntax, stream, pixels)
 
 
 def other_content(dataset: Dataset) -> str | None:
