@@ -111,7 +111,7 @@ def export_network(
         | ({"overlap": min(48, size // 4), **(segmentation or {})} if tiled else {}),
         notes=notes,
         classes=classes,
-        modalities=settings.modalities,
+        eligibility={"modalities": settings.modalities},
         preprocessing={
             "rule": "stretch-tile-1" if tiled else "stretch-resize-1",
             "size": size,

@@ -89,7 +89,8 @@ def draft_manifest(
         "task": {"kind": recipe.task, **dict(recipe.segmenting or {})},
         "classes": run.classes,
         "class_codes": recipe.codes(run.classes),
-        "modalities": recipe.serving.modalities,
+        "eligibility": dict(recipe.eligibility)
+        | {"modalities": recipe.eligibility.modalities or recipe.serving.modalities},
         "preprocessing": recipe.input,
         "passes": recipe.serving.passes,
         "mask_seed": recipe.training.seed,

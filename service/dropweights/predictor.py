@@ -133,7 +133,7 @@ class Predictor:
         """
         manifest = self.manifest
         inference = self.task.infer(run or self.run, inputs, maps, self.limits)
-        decisions = self.policy.decide(inference.arrays, [item.modality for item in inputs])
+        decisions = self.policy.decide(inference.arrays, [item.header for item in inputs])
         assessment, masks = decisions.assessment, inference.segmentations
         measures, passes = assessment.measures, assessment.samples
 

@@ -1,7 +1,10 @@
-"""One-line errors for what pydantic refuses."""
+"""One-line errors for settings that cannot be read, or that pydantic refuses."""
 
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -22,3 +25,10 @@ def validating(subject: str, kind: type[DropweightsError] = InputError) -> Itera
 def _described(fault: ErrorDetails) -> str:
     message = fault["msg"].removeprefix("Value error, ")
     return f"{'.'.join(map(str, fault['loc']))}: {message}" if fault["loc"] else message
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None

@@ -23,11 +23,13 @@ def palette(indices, colours):
 
 @pytest.fixture
 def read(tmp_path):
-    def run(image, classes, name="mask.png", **options):
+    def run(image, classes, name="mask.png", value_map=None):
         image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
         image.save(tmp_path / name)
         return read_mask(
-            Example(tmp_path, "", None, None, tmp_path / name), (3, 6, 9), classes, **options
+            Example(tmp_path, "", None, None, tmp_path / name, mask_values=value_map),
+            (3, 6, 9),
+            classes,
         )
 
     return run

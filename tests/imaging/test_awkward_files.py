@@ -125,7 +125,7 @@ def test_a_valid_file_that_is_not_supported_is_not_called_damaged():
     data = bytearray(tiff(COLOUR / np.float32(255), photometric="rgb"))
     with tifffile.TiffFile(BytesIO(data)) as file:
         data[file.pages[0].tags["Compression"].valueoffset] = tifffile.COMPRESSION.LZW
-    with pytest.raises(ImageError, match="LZW compression.*float32.* is not supported"):
+    with pytest.raises(ImageError, match=r"LZW compression.*float32.* is not supported"):
         decode(bytes(data))
 
 

@@ -64,7 +64,7 @@ def test_a_worker_that_cannot_start_fails_only_its_own_images(monkeypatch, caplo
 )
 def test_a_bug_is_logged_as_ours_without_its_text(monkeypatch, caplog, step):
     monkeypatch.setattr(f"dropweights.{step}", lambda *args, **options: {}[PATIENT])
-    with pytest.raises(DropweightsError, match="no fault of the image .KeyError") as caught:
+    with pytest.raises(DropweightsError, match=r"no fault of the image .KeyError") as caught:
         prepare(dicom(picture()), Preprocessing(size=16))
     assert type(caught.value) is DropweightsError
     assert caught.value.__context__ is None
@@ -73,7 +73,7 @@ def test_a_bug_is_logged_as_ours_without_its_text(monkeypatch, caplog, step):
 
 
 def test_a_bug_in_a_worker_is_ours_too():
-    with pytest.raises(DropweightsError, match="no fault of the image .ValueError"):
+    with pytest.raises(DropweightsError, match=r"no fault of the image .ValueError"):
         isolated(int, "x", pixels=0)
 
 

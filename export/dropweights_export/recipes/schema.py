@@ -18,6 +18,7 @@ from pydantic import (
 
 from dropweights.datasets.names import fold
 from dropweights.errors import InputError
+from dropweights.imaging.eligibility import Eligibility
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.prediction import TaskKind
 from dropweights.release.manifest import Code, Granularity, Name, Record, Segmenting, Share, Target
@@ -176,6 +177,7 @@ class Recipe(Record):
     training: Training
     split: Split = Split()
     serving: Serving = Serving()
+    eligibility: Eligibility = Eligibility()
     referral: Target = Target()
     segmentation: Segmentation | None = None
     class_codes: dict[str, Code] = Field(default={})

@@ -14,6 +14,7 @@ from dropweights.datasets.examples import Example, class_indices, finding_matrix
 from dropweights.datasets.label_maps import read_mask
 from dropweights.datasets.names import class_named
 from dropweights.imaging.preprocessing import Pixels
+from dropweights.inputs import ModelInput
 from dropweights_export.recipes.schema import Recipe
 
 Truth = NDArray[Any]
@@ -46,7 +47,7 @@ class Objective:
         """The class that each image is recorded and balanced under."""
         return class_indices(examples, self.classes)
 
-    def truths(self, examples: Sequence[Example], pixels: Sequence[Pixels]) -> list[Truth]:
+    def truths(self, examples: Sequence[Example], inputs: Sequence[ModelInput]) -> list[Truth]:
         return list(class_indices(examples, self.classes))
 
     def classes_in(self, truth: Truth) -> list[str]:
@@ -93,7 +94,7 @@ class MultiLabelObjective(Objective):
     def strata(self, examples: Sequence[Example]) -> NDArray[np.int64]:
         return np.zeros(len(examples), np.int64)
 
-    def truths(self, examples: Sequence[Example], pixels: Sequence[Pixels]) -> list[Truth]:
+    def truths(self, examples: Sequence[Example], inputs: Sequence[ModelInput]) -> list[Truth]:
         answers = finding_matrix(examples, self.classes)
         return list(np.where(answers < 0, np.nan, answers).astype(np.float32))
 
@@ -144,9 +145,9 @@ class SegmentationObjective(Objective):
     def strata(self, examples: Sequence[Example]) -> NDArray[np.int64]:
         return np.zeros(len(examples), np.int64)
 
-    def truths(self, examples: Sequence[Example], pixels: Sequence[Pixels]) -> list[Truth]:
-        pairs = zip(examples, pixels, strict=True)
-        return [read_mask(example, image.shape, len(self.classes)) for example, image in pairs]
+    def truths(self, examples: Sequence[Example], inputs: Sequence[ModelInput]) -> list[Truth]:
+        pairs = zip(examples, inputs, strict=True)
+        return [it.from_source(read_mask(e, it.source_shape, len(self.classes))) for e, it in pairs]
 
     def samples(self, pixels: Pixels, truth: Truth) -> Iterator[tuple[Pixels, Truth]]:
         size, planes = self.settings.crop, np.concatenate([pixels, truth[None]])

@@ -95,7 +95,8 @@ def partition(
         for (file, content), label, group, part in rows
     )
     grouped = all(example.group for example in used)
-    return Partition(objective, grouped, images, pixels, objective.truths(used, pixels), sites)
+    truths = objective.truths(used, [item for _, item in pairs])
+    return Partition(objective, grouped, images, pixels, truths, sites)
 
 
 def _at_site(sites: Sequence[str], wanted: str | None) -> list[bool]:

@@ -143,4 +143,5 @@ def _reference(policy: Policy, observed: Observed) -> Reference:
     cases = observed.sample.cases.draw(decisions.eligible)
     cases = cases[np.argsort(decisions.novelty[cases])]  # So that no row points to an image's hash.
     scores = decisions.assessment.scores.max(axis=1)
-    return Reference(decisions.novelty[cases], scores[cases], np.zeros(len(cases), np.uint64))
+    scanners = np.array([it.scanner_hash if it else 0 for it in observed.headers], np.uint64)
+    return Reference(decisions.novelty[cases], scores[cases], scanners[cases])

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from dropweights.datasets.examples import Example
 from dropweights.datasets.splits import group_indices, merge_copies
 from dropweights.errors import ImageError, InputError
+from dropweights.imaging.header import Header
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.inputs import ModelInput, prepare_batches
 from dropweights.policy.fitting import Sample
@@ -38,7 +39,7 @@ class Observed:
     """
 
     examples: list[Example]
-    modalities: list[str | None]
+    headers: list[Header | None]
     arrays: Arrays
     failures: Failures
 
@@ -48,13 +49,13 @@ class Observed:
     @cached_property
     def sample(self) -> Sample:
         cases = Cases(group_indices(self.examples), self["hashes"][:, 1])
-        return Sample(self.arrays, self.modalities, cases)
+        return Sample(self.arrays, self.headers, cases)
 
     def take(self, chosen: Flags) -> "Observed":
         return replace(
             self,
             examples=list(compress(self.examples, chosen)),
-            modalities=list(compress(self.modalities, chosen)),
+            headers=list(compress(self.headers, chosen)),
             arrays={name: values[chosen] for name, values in self.arrays.items()},
         )
 
@@ -76,7 +77,7 @@ def observe(
         return inference.arrays | task.truth(labelled, inputs, inference)
 
     failures: Failures = []
-    readable, modalities, rows = list[Example](), list[str | None](), []
+    readable, headers, rows = list[Example](), list[Header | None](), []
     for batch in readable_batches(examples, manifest.preprocessing, failures):
         for part in [batch] if task.batched else [[pair] for pair in batch]:
             labelled, inputs = zip(*part, strict=True)
@@ -86,12 +87,12 @@ def observe(
                 failures += [(example, str(error)) for example in labelled]
                 continue
             readable += labelled
-            modalities += [item.modality for item in inputs]
+            headers += [item.header for item in inputs]
             rows.append(arrays | {"hashes": np.array([content_hashes(*it) for it in part], "u8")})
     if not readable:
         raise unreadable(failures)
     arrays = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
-    return Observed(merge_copies(readable, arrays["hashes"][:, 1]), modalities, arrays, failures)
+    return Observed(merge_copies(readable, arrays["hashes"][:, 1]), headers, arrays, failures)
 
 
 def readable_batches(
@@ -101,6 +102,9 @@ def readable_batches(
     remaining = iter(examples)
     for items in prepare_batches((example.path for example in examples), preprocessing):
         pairs = list(zip(items, remaining, strict=False))
+        for item in items:  # A fault of our own says nothing about the image, so it stops the run.
+            if not isinstance(item, ModelInput | ImageError):
+                raise item
         failures += [(e, str(item)) for item, e in pairs if not isinstance(item, ModelInput)]
         if batch := [(e, item) for item, e in pairs if isinstance(item, ModelInput)]:
             yield batch

@@ -1,16 +1,18 @@
 """A site's own labelled images in, the next version of a release out. It needs no PyTorch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dropweights.calibration.build import Images, build_release
 from dropweights.calibration.site_data import check_enough, request
 from dropweights.datasets.examples import Example
+from dropweights.imaging.eligibility import Eligibility
 from dropweights.release.binding import bind
 from dropweights.release.manifest import Manifest, Target
 from dropweights.release.masks import draw_masks
 from dropweights.release.store import EXPLICIT_GRAPH, Release
 from dropweights.tasks.registry import check_target
+from dropweights.validation import validating
 
 _INHERITED = (
     "What follows was written for the model as it was trained. It is about the training data and "
@@ -26,11 +28,13 @@ def recalibrate(
     calibration_set: str,
     target: Target,
     passes: int | None = None,
+    eligibility: Mapping[str, object] | None = None,
     independent: bool = False,
     allow_uncertified: bool = True,
 ) -> Release:
     """Keep the weights and the novelty check; fit everything else in the certificate anew.
 
+    `eligibility` replaces those of the release's rules that it names.
     `independent` states that each image without a group comes from a different patient.
     Without `allow_uncertified`, a version that refers everything may not outrank a certified one.
     """
@@ -38,12 +42,19 @@ def recalibrate(
     passes, notes = passes or old.passes, old.notes
     if notes and not notes.startswith(_INHERITED):
         notes = _INHERITED + notes
+    # A release of format 1 checked only the modality, and gains the default rules.
+    kept = (
+        Eligibility(modalities=old.modalities) if release.format_version == 1 else old.eligibility
+    )
+    with validating("the eligibility"):
+        rules = Eligibility.model_validate({**dict(kept), **(eligibility or {})})
     draft = Manifest.model_validate(
         dict(old)
         | {
             "version": old.version + 1,
             # Only a release of format 1 pools the Dice of its classes.
             "task": old.task.model_dump(exclude={"dice"}),
+            "eligibility": rules,
             "passes": passes,
             "certificate": request(examples, target, calibration_set, independent, "--independent"),
             "held_out": (),

@@ -34,6 +34,7 @@ def calibrate(
         int | None,
         typer.Option(min=2, max=1000, help="Passes per member, T.", show_default="as before"),
     ] = None,
+    eligibility: target.Eligibility = None,
     independent: target.Independent = False,
     allow_uncertified: Annotated[
         bool,
@@ -65,6 +66,7 @@ def calibrate(
             calibration_set=set_name,
             target=wanted,
             passes=passes,
+            eligibility=target.read_eligibility(eligibility),
             independent=independent,
             allow_uncertified=allow_uncertified,
         )

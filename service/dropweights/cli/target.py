@@ -1,6 +1,7 @@
 """The options of every command that certifies, and the target that they describe."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -49,6 +50,10 @@ Cost = Annotated[
     list[str] | None,
     _option("Multiply a class's probability by this when choosing the label.", "1", "CLASS=WEIGHT"),
 ]
+Eligibility = Annotated[
+    Path | None,
+    _option("A TOML file of rules for which scans are eligible.", "the default rules", "FILE"),
+]
 Independent = Annotated[
     bool,
     typer.Option("--independent", help="State that each ungrouped image is a different patient."),
@@ -79,6 +84,15 @@ def read_target(given: Mapping[str, Any], classes: Sequence[str], kept: "Target"
         return Target.model_validate(
             kept.model_dump() | {key: value for key, value in changes.items() if value is not None}
         )
+
+
+def read_eligibility(file: Path | None) -> dict[str, Any]:
+    """The file's settings, with or without a recipe's `[eligibility]` above them."""
+    from dropweights.validation import read_toml
+
+    settings = read_toml(file) if file else {}
+    table = settings.get("eligibility")
+    return table if isinstance(table, dict) else settings
 
 
 def _by_class(

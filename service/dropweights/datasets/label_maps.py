@@ -32,27 +32,19 @@ class _Drawing:
     colours: NDArray[np.uint8] | None = None
 
 
-def read_mask(
-    example: Example,
-    image_shape: Sequence[int],
-    classes: int,
-    value_map: Mapping[int, int] | None = None,
-) -> Mask:
+def read_mask(example: Example, image_shape: Sequence[int], classes: int) -> Mask:
     """With two classes, whatever is not 0 or black is foreground; with more, values are indices.
 
-    `value_map` instead gives the class of each value, such as `{0: 0, 128: 1, 255: 2}`.
+    The example's `mask_values` instead give the class of each value.
     """
-    return _read(example, image_shape, classes, value_map)[0]
+    return _read(example, image_shape, classes, example.mask_values)[0]
 
 
 def read_instances(
-    example: Example,
-    image_shape: Sequence[int],
-    classes: int,
-    value_map: Mapping[int, int] | None = None,
+    example: Example, image_shape: Sequence[int], classes: int
 ) -> tuple[Mask, Array | None]:
     """The mask and, if its two-class foreground has several values, those as instance labels."""
-    mask, drawing = _read(example, image_shape, classes, value_map)
+    mask, drawing = _read(example, image_shape, classes, example.mask_values)
     if drawing is None:
         return mask, None
     colours = drawing.colours

@@ -1,7 +1,6 @@
 """Where a data set keeps its images, masks and labels: found by looking, or stated in TOML."""
 
 import os
-import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from dropweights.datasets.pairing import is_plain_folder
 from dropweights.datasets.table import read_table
 from dropweights.errors import InputError
 from dropweights.prediction import TaskKind
-from dropweights.validation import validating
+from dropweights.validation import read_toml, validating
 
 _USUAL_NAMES = {
     "path": "path,image path,file path,file name,file,image name,image file,image,img,image id,"
@@ -78,10 +77,7 @@ def read_layout(data: Path, task: TaskKind) -> Layout:
         return Layout(root=data, manifest=_manifest_of(data, task))
     if data.suffix.lower() != ".toml":
         return Layout(root=data.parent, manifest=data)
-    try:
-        stated = tomllib.loads(data.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{data} is not TOML in UTF-8: {error}") from None
+    stated = read_toml(data)
     with validating(str(data)):
         layout = Layout.model_validate({"root": ""} | stated)
     root = data.parent / layout.root

@@ -1,5 +1,6 @@
 """The facts of a DICOM header that later steps need, in a form that needs no DICOM library."""
 
+import hashlib
 from dataclasses import dataclass
 
 # DICOM's defined terms for Modality (PS3.3, C.7.3.1.1.1), current and retired.
@@ -39,6 +40,12 @@ class Header:
     study_description: str | None = None
     burned_in_text: bool = False
     for_processing: bool = False
+
+    @property
+    def scanner_hash(self) -> int:
+        """64 bits that stand for the scanner, or 0 if the header names none."""
+        digest = hashlib.sha256(self.scanner.encode(errors="replace")) if self.scanner else None
+        return int.from_bytes(digest.digest()[:8]) if digest else 0
 
     def __repr__(self) -> str:
         return f"Header(modality={self.modality!r}, ...)"

@@ -6,6 +6,7 @@ from typing import get_args
 
 import numpy as np
 
+from dropweights.imaging.header import Header
 from dropweights.prediction import Reason
 from dropweights.release.manifest import Manifest
 from dropweights.tasks.base import Arrays, Assessment
@@ -58,11 +59,10 @@ class Policy:
             for finding in self.task.findings
         ]
 
-    def decide(self, arrays: Arrays, modalities: Sequence[str | None]) -> Decisions:
+    def decide(self, arrays: Arrays, headers: Sequence[Header | None]) -> Decisions:
         """`arrays` are those of the task's `Inference`."""
         assessment, novelty = self.task.assess(arrays), self.novelty.score(arrays["features"])
-        allowed = self.manifest.modalities
-        rules = ["modality" if it and allowed and it not in allowed else None for it in modalities]
+        rules: list[str | None] = list(map(self.manifest.eligibility.failed_rule, headers))
         finite = np.isfinite(assessment.scores.sum(axis=1) + novelty)
         barred = list(map(_barring, finite.tolist(), rules, novelty.tolist()))
         never = assessment.contested | np.array([bool(it) for it in barred])[:, None]

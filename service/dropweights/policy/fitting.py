@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
+from dropweights.imaging.header import Header
 from dropweights.policy.decision import Decisions, Policy
 from dropweights.policy.risks import population, risks_of, shortfall
 from dropweights.release.manifest import Acceptance, CertifiedRisk, OperatingPoint, Target
@@ -20,13 +21,13 @@ class Sample:
     """Labelled images as the graph saw them: the arrays of a task's `infer` and `truth`."""
 
     arrays: Arrays
-    modalities: list[str | None]
+    headers: list[Header | None]
     cases: Cases
 
 
 def judge(policy: Policy, sample: Sample) -> tuple[Decisions, list[Outcomes]]:
     """What the policy decides, and how each question's answers compare with the truth."""
-    decisions = policy.decide(sample.arrays, sample.modalities)
+    decisions = policy.decide(sample.arrays, sample.headers)
     return decisions, policy.task.outcomes(sample.arrays, decisions.assessment)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from dropweights.certificate import CertificateSummary
+from dropweights.imaging.eligibility import Eligibility
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.release.superseded import SUPERSEDED
 from dropweights.uncertainty.measures import MeasureName
@@ -209,7 +210,7 @@ class Manifest(Record):
     demonstration: bool = False
     classes: tuple[str, ...] = Field(min_length=1)
     class_codes: dict[str, Code] = {}
-    modalities: tuple[str, ...] = ()
+    eligibility: Eligibility = Eligibility()
     preprocessing: Preprocessing
     members: int = Field(ge=1)
     passes: int = Field(ge=2)
@@ -222,6 +223,10 @@ class Manifest(Record):
     temperature: float = Field(default=1.0, gt=0)
     certificate: Certificate = Certificate()
     held_out: tuple[HeldOut, ...] = ()
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        return self.eligibility.modalities
 
     @property
     def capped_classes(self) -> tuple[str, ...]:

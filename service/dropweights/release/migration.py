@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from dropweights.imaging.eligibility import Eligibility
+
 
 def migrate(stored: dict[str, Any], graph_checksum: str) -> dict[str, Any]:
     """`stored` is the parsed `manifest.json`, and `graph_checksum` that of `model.onnx`."""
@@ -12,6 +14,7 @@ def migrate(stored: dict[str, Any], graph_checksum: str) -> dict[str, Any]:
     if segmenting := fields.pop("segmenting"):
         task |= segmenting | {"dice": "pooled"}
 
+    eligibility = Eligibility.only_modalities(fields.pop("modalities"))
     certificate, risks = fields["certificate"], []
     if certificate["threshold"] is not None:
         target = certificate["target"]
@@ -21,6 +24,7 @@ def migrate(stored: dict[str, Any], graph_checksum: str) -> dict[str, Any]:
     return fields | {
         "format_version": 2,
         "task": task,
+        "eligibility": eligibility,
         "weights": graph_checksum,
         "certificate": certificate | {"risks": risks},
     }

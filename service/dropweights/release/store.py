@@ -76,7 +76,8 @@ class Release:
             stored = _JSON_OBJECT.validate_json(self.read(MANIFEST))
             current = migrate(stored, self._checksums.get(EXPLICIT_GRAPH, ""))
             self.manifest = Manifest.model_validate(current)
-        self._files = _IN_EVERY_FORMAT if stored.get("format_version") == 1 else FILES
+        self.format_version: int = stored["format_version"]
+        self._files = _IN_EVERY_FORMAT if self.format_version == 1 else FILES
         for name in self._files:
             self.read(name)
 

@@ -1,5 +1,6 @@
 """A class per pixel. An answer is wrong if its mask overlaps the true one too little."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields
 from typing import Any, get_args
@@ -62,7 +63,7 @@ class SegmentationTask(Task):
         watch: Watcher | None = None,
     ) -> Inference:
         (item,) = inputs
-        self._check_answer_size(item.pixels[0].size, maps, limits)
+        self._check_answer_size(math.prod(item.source_shape), maps, limits)
         found = segment(run, self.manifest, self.spec.overlap, item.pixels, maps, watch)
         score = 1 - found.expected_dice(pooled=self.spec.dice == "pooled")
         foreground = found.areas[1:]
@@ -73,7 +74,8 @@ class SegmentationTask(Task):
             **vars(found.means),
         }
         arrays = {name: np.asarray(value)[None] for name, value in row.items()}
-        return Inference(arrays, [Segmentation(found.mask, found.maps, score)])
+        planes = {name: item.to_source(values) for name, values in found.maps.items()}
+        return Inference(arrays, [Segmentation(item.to_source(found.mask), planes, score)])
 
     def assess(self, arrays: Arrays) -> Assessment:
         scores, means = arrays["score"][:, None], Measures(*(arrays[name] for name in _MEANS))

@@ -63,11 +63,12 @@ def _compare(
 ) -> Arrays:
     """One image's arrays. Its pixels are added to `counts`."""
     classes = len(task.manifest.classes)
-    truth, instances = read_instances(example, item.pixels.shape, classes)
+    truth, instances = read_instances(example, item.source_shape, classes)
+    on_models_grid = item.from_source(truth)
     bins, losses = np.zeros((3, BINS)), np.zeros(2)
 
     def watch(rows: slice, labels: Mask, measures: Measures) -> None:
-        true = truth[rows].ravel()
+        true = on_models_grid[rows].ravel()
         right = labels == true
         if not (finite := np.isfinite(measures.entropy)).all():
             measures = Measures(**{name: it[finite] for name, it in vars(measures).items()})
