@@ -45,6 +45,10 @@ def values_of(
     outputs = sorted(names)
     extractor = Extractor(model)
     extractor.value_infos |= {name: onnx.ValueInfoProto(name=name) for name in outputs}
-    session = open_session(extractor.extract_model([INPUT_NAME], outputs).SerializeToString())
+    part = extractor.extract_model([INPUT_NAME], outputs)
+    # The extractor drops a constant that no node reads, even if it is an output.
+    kept = {tensor.name for tensor in part.graph.initializer}
+    part.graph.initializer.extend(it for it in model.graph.initializer if it.name in names - kept)
+    session = open_session(part.SerializeToString())
     for pixels in batches:
         yield dict(zip(outputs, session.run(outputs, {INPUT_NAME: pixels}), strict=True))
