@@ -67,7 +67,12 @@ def test_more_classes_are_indices(read, image):
         (np.int32(ON) - 1, 2, "d.tif", "value -1"),
         (np.dstack([INDICES, ON, ON]), 3, "e.png", "has colours"),
         (ON * 255, 2, "f.jpg", "JPEG"),
-        (palette(ON, [255, 255, 255, 0, 0, 0]), 2, "g.png", "either could be the background"),
+        (
+            palette(np.uint8(np.indices(ON.shape)[0] < 3), [255] * 3 + [0] * 3),
+            2,
+            "g.png",
+            "either could be the background",
+        ),
     ],
 )
 def test_an_unfit_mask_is_refused_by_name(read, image, classes, name, cause):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 
+from dropweights.imaging.body import body_box
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.inputs import prepare
 from tests.imaging.encodings import dicom, picture, saved
@@ -118,8 +119,11 @@ def test_the_crop_ignores_margins_text_frames_and_noise():
     page.paste(Image.fromarray(clean), (150, 60))
     ImageDraw.Draw(page).text((20, 16), "DOE JOHN 1954\nT1 AX", fill=255)
     ImageDraw.Draw(page).rectangle((0, 0, 399, 329), outline=255, width=9)
-    assert difference(np.asarray(page), clean, BODY).mean() < 10
-    assert difference(np.asarray(page), clean, RESIZE).mean() > 40
+    # The box is found on a thumbnail, whose cells are 6.25 pixels wide here.
+    shifted = np.add(body_box(Image.fromarray(clean)), [150, 60] * 2)
+    assert body_box(page) == pytest.approx(shifted, abs=6.25)
+    cropped, whole = (difference(np.asarray(page), clean, rule).mean() for rule in (BODY, RESIZE))
+    assert cropped < whole / 3
     body = prepare(clean, BODY).pixels[0] > 60
     assert body.any(axis=1).sum() >= 29
     assert body.any(axis=0).sum() == pytest.approx(30 * 110 / 168, abs=2)

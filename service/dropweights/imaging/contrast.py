@@ -55,7 +55,7 @@ def without_hot_pixels(values: Array) -> Array:
         mended = [without_hot_pixels(plane) for plane in planes]
         same = all(new is old for new, old in zip(mended, planes, strict=True))
         return values if same else np.dstack(mended)
-    low, high = _percentiles(values, 2**16)
+    low, high = _percentiles(values, 2**16, clipped=_LARGEST_DEFECT)
     floor, ceiling = 2 * low - high, 2 * high - low
     lowest, highest = extremes(values)
     if floor <= lowest and highest <= ceiling:
@@ -76,6 +76,8 @@ def without_hot_pixels(values: Array) -> Array:
         around < np.minimum(low, high + (centre - high) / 8),
     )
     defect = alike.sum(axis=(1, 2)) <= _LARGEST_DEFECT
+    if not defect.any():
+        return values
     values = values.copy()
     values[rows[defect], columns[defect]] = np.median(around[defect, 1:4, 1:4], axis=(1, 2))
     return values
@@ -86,11 +88,11 @@ def _mirrored(indices: Array, length: int) -> Array:
     return inside
 
 
-def _percentiles(plane: Array, most: int) -> tuple[float, float]:
+def _percentiles(plane: Array, most: int, clipped: int = 1) -> tuple[float, float]:
     if plane.dtype != np.uint8:
         step = ceil(sqrt(plane.size / most))
         plane = plane[::step, ::step]
-    rank = max(1, plane.size // _CLIPPED) if plane.size > 2 else 0
+    rank = max(clipped, plane.size // _CLIPPED) if plane.size > 2 else 0
     ranks = rank, plane.size - 1 - rank
     if plane.dtype == np.uint8:
         ends = np.cumsum(Image.fromarray(plane).histogram()).searchsorted(ranks, "right")

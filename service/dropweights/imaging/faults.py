@@ -2,6 +2,7 @@
 
 import logging
 import struct
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from traceback import walk_tb
@@ -14,7 +15,10 @@ T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _PARSERS = ("PIL", "pydicom", "simplejpeg", "tifffile")
-_BAD_VALUE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error)
+_BAD_VALUE = (
+    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
+    *(struct.error, zlib.error),
+)
 
 
 def guarded(work: Callable[[], T], parsing: str | None = None) -> T:

@@ -4,6 +4,7 @@ tifffile reads the layout and plain samples. Its other codecs would need the lar
 package, so Pillow reads palettes, CMYK, packed bits, LZW, JPEG and fax compression.
 """
 
+from copy import copy
 from dataclasses import replace
 from io import BytesIO
 from math import prod
@@ -87,6 +88,7 @@ def _check_samples(count: int, limits: Limits) -> None:
         )
 
 
+@interpreting("TIFF header")
 def _read_page(
     data: bytes, page: TiffPage, skipped: int, limits: Limits, all_channels: bool
 ) -> Raster:
@@ -123,6 +125,7 @@ def _samples(page: TiffPage, skipped: int) -> Array:
     if skipped:
         if not page.is_contiguous:
             raise damaged("TIFF data")
+        page = copy(page)
         page.dataoffsets = tuple(offset + skipped * page.nbytes for offset in page.dataoffsets)
     planes, _, height, width, samples = page.shaped
     pixels: Array = page.asarray(maxworkers=1).reshape(planes, height, width, samples)

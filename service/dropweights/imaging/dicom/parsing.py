@@ -9,6 +9,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.filereader import read_dataset, read_preamble
 
 from dropweights.imaging.checks import check_bytes, damaged
+from dropweights.imaging.faults import interpreting
 from dropweights.limits import Limits
 
 SAFE_REACH = 2**19
@@ -99,6 +100,7 @@ def other_content(dataset: Dataset) -> str | None:
     return f"a DICOM object ({name})"
 
 
+@interpreting("deflated DICOM file")
 def _inflate(stream: BinaryIO, limits: Limits) -> BytesIO:
     inflater, inflated = zlib.decompressobj(-zlib.MAX_WBITS), BytesIO()
     while not inflater.eof:
