@@ -80,6 +80,14 @@ def read_tokens(path: File) -> dict[str, str]:
     return holders
 
 
+def read_token(path: File) -> str:
+    """A caller's own token."""
+    token, *others = read_tokens(path)
+    if others:
+        raise InputError(f"{path} holds several tokens; give a file that holds only your own")
+    return token
+
+
 def is_loopback(host: str) -> bool:
     """Of names, only `localhost` can count: any other may resolve elsewhere a moment later."""
     try:

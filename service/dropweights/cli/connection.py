@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dropweights.errors import InputError
-
 if TYPE_CHECKING:
     from dropweights.client import Client
 
@@ -26,13 +24,7 @@ def connect(
 ) -> "Client":
     """`options` are `Client`'s `timeout` and `retries`. For raw calls, use the client's `link`."""
     from dropweights.client import Client
-    from dropweights.credentials import read_tokens
+    from dropweights.credentials import read_token
 
-    token = None
-    if token_file:
-        token, *others = read_tokens(token_file)
-        if others:
-            raise InputError(
-                f"{token_file} holds several tokens; give a file that holds only your own"
-            )
+    token = read_token(token_file) if token_file else None
     return Client(server, ca=ca, cert=cert, key=key, token=token, **options)

@@ -113,11 +113,15 @@ class Models:
             raise UnknownModelError(
                 f"the repository {repository} holds no release; give the folder above NAME/VERSION"
             )
+        if (only := self._settings.only_model) and only not in folders:
+            raise UnknownModelError(
+                f"there is no model {only!r}; the repository has: {', '.join(folders)}"
+            )
         if unknown := self._pins.keys() - folders.keys():
             raise UnknownModelError(
                 f"--pin names {min(unknown)!r}, but the repository has: {', '.join(folders)}"
             )
-        return folders
+        return {only: folders[only]} if only else folders
 
     def _list(self, name: str, folder: Path) -> Model:
         kind = TritonVersion if self._settings.triton else ServedVersion

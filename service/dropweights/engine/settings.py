@@ -60,5 +60,10 @@ class EngineSettings(BaseSettings):
         return self
 
     @property
+    def only_model(self) -> str | None:
+        """The one model to load, where the repository's others are of no use."""
+        return None
+
+    @property
     def limits(self) -> Limits:
         return Limits(self.max_bytes, self.max_pixels, self.max_answer_bytes)

@@ -11,13 +11,12 @@ import grpc
 
 from dropweights.engine.core import Engine
 from dropweights.engine.memory import return_freed_memory
-from dropweights.engine.observers import Observer
-from dropweights.monitoring.audit import Audit
+from dropweights.monitoring.endpoint import serving_metrics
+from dropweights.monitoring.observed import observed_engine
 from dropweights.monitoring.prometheus import ServerMetrics
-from dropweights.monitoring.tracing import start_tracing
 from dropweights.server.authentication import Certificates, Tokens
 from dropweights.server.grpc.health import Health
-from dropweights.server.grpc.ports import address, api_server, listen_on, serve_metrics
+from dropweights.server.grpc.ports import api_server, listen_on
 from dropweights.server.grpc.servicer import InferenceServicer
 from dropweights.server.settings import Settings
 from dropweights.server.uploads import Uploads
@@ -47,21 +46,13 @@ async def running(
     certificates = Certificates(settings) if settings.tls_cert else None
     tokens = Tokens(settings.token_file, metrics) if settings.token_file else None
     async with AsyncExitStack() as stopping:
-        target = settings.audit_target
-        if audit := Audit(target, settings.stall_timeout) if target else None:
-            stopping.callback(audit.close)
-        if tracing := start_tracing():
-            stopping.push_async_callback(asyncio.to_thread, tracing.close)
-        # The audit log comes first, so that an answer which it withholds is not counted.
-        observers: list[Observer] = [it for it in (audit, metrics, tracing) if it]
-        engine = await stopping.enter_async_context(Engine(settings, observers))
-        metrics.show(engine)
-        http = serve_metrics(settings, metrics)
-        stopping.callback(http.server_close)
-        stopping.push_async_callback(asyncio.to_thread, http.shutdown)
+        observed = await stopping.enter_async_context(observed_engine(settings, metrics))
+        engine = observed.engine
+        scraped = serving_metrics(host, settings.metrics_port, metrics.registry)
+        metrics_address = await stopping.enter_async_context(scraped)
 
         uploads, health = Uploads(settings, engine.admission), Health(engine.readiness, metrics)
-        servicer = InferenceServicer(engine, uploads, settings, tokens, traced=bool(tracing))
+        servicer = InferenceServicer(engine, uploads, settings, tokens, traced=observed.traced)
         metrics.uploads.set_function(lambda: uploads.count)
         metrics.open_streams.set_function(lambda: len(servicer.streams))
         await health.start()
@@ -82,7 +73,7 @@ async def running(
             stopping.callback(asyncio.create_task(chore).cancel)
         await server.start()
         stopping.push_async_callback(_drain, settings, server, servicer, health)
-        yield Listening(api_address, address(host, http.server_port), probe_address, _names(engine))
+        yield Listening(api_address, metrics_address, probe_address, _names(engine))
 
 
 def _names(engine: Engine) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from dropweights.credentials import is_loopback
-from dropweights.engine.settings import EngineSettings
 from dropweights.monitoring.audit import STDOUT
+from dropweights.monitoring.settings import ObservedSettings
 
 ENVELOPE_BYTES = 2**20
 """Room in a message beside the largest image."""
@@ -16,7 +16,7 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, Field(ge=0, le=86400)]
 
 
-class Settings(EngineSettings):
+class Settings(ObservedSettings):
     """The engine's settings, and the transport's. A port of 0 takes any free one."""
 
     host: str = Field(default="127.0.0.1", min_length=1)
@@ -29,7 +29,6 @@ class Settings(EngineSettings):
     tls_client_ca: Path | None = None
     token_file: Path | None = None
     insecure: bool = False
-    audit_log: str | None = Field(default=None, min_length=1)
 
     drain_delay: Seconds = 0
     grace: Seconds = 20

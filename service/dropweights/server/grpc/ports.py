@@ -1,14 +1,11 @@
 """The server's ports."""
 
-from wsgiref.simple_server import WSGIServer
-
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from prometheus_client import start_http_server
 
 from dropweights.errors import InputError
-from dropweights.monitoring.prometheus import ServerMetrics
+from dropweights.monitoring.endpoint import address
 from dropweights.server.authentication import Tokens
 from dropweights.server.grpc.health import Health
 from dropweights.server.grpc.servicer import SERVICE_NAME, InferenceServicer
@@ -63,17 +60,3 @@ def listen_on(
         return address(host, server.add_insecure_port(wanted))
     except RuntimeError:
         raise InputError(f"cannot listen on {wanted}; choose another {flag}") from None
-
-
-def serve_metrics(settings: Settings, metrics: ServerMetrics) -> WSGIServer:
-    try:
-        return start_http_server(settings.metrics_port, settings.host, metrics.registry)[0]
-    except OSError as error:
-        raise InputError(
-            f"cannot serve metrics on {address(settings.host, settings.metrics_port)}: "
-            f"{error.strerror}; choose another --host or --metrics-port"
-        ) from None
-
-
-def address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
