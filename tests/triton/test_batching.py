@@ -9,6 +9,8 @@ from tests.serving import serving
 from tests.triton.changes import backend_for, editing_config
 from tests.triton.real import until
 
+DECODED = "dropweights_stage_duration_seconds_count"
+
 
 @pytest.mark.parametrize("dynamic", [True, False])
 def test_triton_batches_across_callers(triton, copy, predictor, images, dynamic):
@@ -24,7 +26,7 @@ def test_triton_batches_across_callers(triton, copy, predictor, images, dynamic)
             (hold := copy / "shapes" / "1" / "hold").touch()
             with ThreadPoolExecutor(32) as pool:
                 answers = [pool.submit(client.predict, "shapes", image) for image in images[:32]]
-                until(lambda n=sent: server.metric("dropweights_batch_size_count") == n)
+                until(lambda n=sent: server.metric(DECODED, stage="decode") == n)
                 hold.unlink()
         assert server.metric("dropweights_batch_size_sum") == 64
     rows, runs = np.subtract(triton.counts("shapes"), before)
