@@ -868,6 +868,27 @@ class Model(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ClassCodesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Code: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Code | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     VERSIONS_FIELD_NUMBER: _builtins.int
@@ -877,6 +898,9 @@ class Model(_message.Message):
     PASSES_FIELD_NUMBER: _builtins.int
     MODALITIES_FIELD_NUMBER: _builtins.int
     CERTIFICATE_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    ELIGIBILITY_FIELD_NUMBER: _builtins.int
+    CLASS_CODES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     version: _builtins.int
@@ -887,6 +911,10 @@ class Model(_message.Message):
     """The number of members, M."""
     passes: _builtins.int
     """The number of passes per member, T."""
+    release: _builtins.str
+    """The hash of the release that answers by default, as its answers carry it."""
+    eligibility: _builtins.str
+    """The rules that a scan must pass, as the JSON of the manifest's `eligibility`."""
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Every version that a request may name."""
@@ -903,6 +931,10 @@ class Model(_message.Message):
     def certificate(self) -> Global___Certificate:
         """What accepting means."""
 
+    @_builtins.property
+    def class_codes(self) -> _containers.MessageMap[_builtins.str, Global___Code]:
+        """The DICOM code of each class that has one."""
+
     def __init__(
         self,
         *,
@@ -915,11 +947,44 @@ class Model(_message.Message):
         passes: _builtins.int = ...,
         modalities: _abc.Iterable[_builtins.str] | None = ...,
         certificate: Global___Certificate | None = ...,
+        release: _builtins.str = ...,
+        eligibility: _builtins.str = ...,
+        class_codes: _abc.Mapping[_builtins.str, Global___Code] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "classes", b"classes", "members", b"members", "modalities", b"modalities", "name", b"name", "passes", b"passes", "task", b"task", "version", b"version", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "class_codes", b"class_codes", "classes", b"classes", "eligibility", b"eligibility", "members", b"members", "modalities", b"modalities", "name", b"name", "passes", b"passes", "release", b"release", "task", b"task", "version", b"version", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Model: _TypeAlias = Model  # noqa: Y015
+
+@_typing.final
+class Code(_message.Message):
+    """A DICOM coded concept."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUE_FIELD_NUMBER: _builtins.int
+    SCHEME_FIELD_NUMBER: _builtins.int
+    MEANING_FIELD_NUMBER: _builtins.int
+    value: _builtins.str
+    """The code value, such as "393564001"."""
+    scheme: _builtins.str
+    """The coding scheme designator, such as "SCT"."""
+    meaning: _builtins.str
+    """The code meaning, such as "Glioma"."""
+    def __init__(
+        self,
+        *,
+        value: _builtins.str = ...,
+        scheme: _builtins.str = ...,
+        meaning: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["meaning", b"meaning", "scheme", b"scheme", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Code: _TypeAlias = Code  # noqa: Y015

@@ -125,6 +125,12 @@ class InferenceServicer:
                 passes=manifest.passes,
                 modalities=manifest.modalities,
                 certificate=wire.to_certificate(manifest.summary()),
+                release=served.release.hash,
+                eligibility=manifest.eligibility.model_dump_json(),
+                class_codes={
+                    name: pb.Code(**code.model_dump())
+                    for name, code in manifest.class_codes.items()
+                },
             )
         return listing
 
