@@ -11,7 +11,7 @@ from dropweights.client.transport import Link, Stream
 from dropweights.credentials import File
 from dropweights.errors import DropweightsError, ImageError, InputError, UnknownModelError
 from dropweights.imaging.checks import check_bytes
-from dropweights.imaging.sources import ImageSource, check_several, opened
+from dropweights.imaging.sources import FrameOf, ImageSource, check_several, opened
 from dropweights.limits import Limits
 from dropweights.prediction import MapName, Prediction
 from dropweights.v1 import inference_pb2 as pb
@@ -140,6 +140,8 @@ class Client:
             check_bytes(image.nbytes, limits)
             request.pixels.CopyFrom(wire.to_raw_pixels(image))
             return image.nbytes
+        if isinstance(image, FrameOf):
+            image, request.frame = image
         with opened(image, limits) as file:
             request.image = content = file.read()
         return len(content)

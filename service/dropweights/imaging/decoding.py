@@ -16,7 +16,7 @@ from dropweights.imaging.isolation import isolated
 from dropweights.imaging.quiet import quiet
 from dropweights.imaging.raster import read_raster
 from dropweights.imaging.scan import Raster, Scan
-from dropweights.imaging.sources import ImageSource, opened
+from dropweights.imaging.sources import FrameOf, ImageSource, opened
 from dropweights.limits import DEFAULT_LIMITS, Limits
 
 Channels = tuple[int, ...] | None
@@ -41,10 +41,12 @@ def decode(
     if isinstance(source, np.ndarray):
         choose_frame(frame, 1)
         return guarded(lambda: _of_array(np.asarray(source), limits).to_scan(channels, format_1))
+    if isinstance(source, FrameOf):
+        source, frame = source
     with opened(source, limits) as stream:
         head = stream.read(HEAD)
         if (kind := recognise(head)) is None:
-            found = "is not a DICOM, PNG, JPEG, TIFF or BMP image" if head else "is empty"
+            found = "is not a DICOM, NIfTI, PNG, JPEG, TIFF or BMP image" if head else "is empty"
             raise ImageError(f"the file {found}")
         stream.seek(0)
         read = partial(_read, stream, kind, frame, limits, channels, format_1)
@@ -67,6 +69,10 @@ def _read(
         with quiet():
             return read_dicom(stream, frame, limits, channels, format_1)
     data = stream.read()
+    if kind == "NIfTI":
+        from dropweights.imaging.series.reading import read_nifti_frame
+
+        return read_nifti_frame(data, frame, limits, channels)
     with quiet():
         if kind != "TIFF":
             return read_raster(data, kind, frame, limits).to_scan(channels, format_1)

@@ -14,7 +14,7 @@ from dropweights.imaging.checks import damaged, unreadable
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
-_PARSERS = ("PIL", "pydicom", "simplejpeg", "tifffile")
+_PARSERS = ("PIL", "nibabel", "pydicom", "simplejpeg", "tifffile")
 _BAD_VALUE = (
     *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
     *(struct.error, zlib.error),

@@ -13,7 +13,7 @@ from dropweights.limits import DEFAULT_LIMITS
 
 # A file with such a name was meant as an image, so it is kept to fail visibly if it is not one.
 _RASTER_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff"}
-_DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
+_SCAN_SUFFIXES = (".dcm", ".dicom", ".ima", ".nii", ".nii.gz")
 _ROWS = re.compile(rb"\x28\0\x10\0(US\x02\0|\x02\0\0\0)")  # The element, up to its value.
 
 
@@ -69,7 +69,7 @@ def _why_skip(path: Path, walked: set[Path]) -> str | None:
     kind = recognise(start)
     if kind == "DICOM" and not _ROWS.search(start):  # Most images need no parsing to be kept.
         return _other_content(path)
-    return None if kind or path.suffix.lower() in _DICOM_SUFFIXES else "not an image"
+    return None if kind or path.name.lower().endswith(_SCAN_SUFFIXES) else "not an image"
 
 
 def _why_skip_link(target: Path, walked: set[Path]) -> str | None:

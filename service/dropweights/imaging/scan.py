@@ -26,9 +26,10 @@ from dropweights.imaging.header import Header
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """One frame on the source's grid, at its full depth.
+    """One frame or volume on the source's grid, at its full depth.
 
     `stored` has the spatial axes, [height, width], and then one for channels if there are several.
+    A volume is grey, has three spatial axes, and has the `affine` of its series.
     It stays as the file has it, since curves over small integers are cheaper than arrays of floats.
     """
 
@@ -41,11 +42,12 @@ class Scan:
     """The pixels that a DICOM display shutter hides."""
     geometry: Geometry = field(default=Geometry(), repr=False)
     header: Header | None = None
+    affine: NDArray[np.float64] | None = field(default=None, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The lengths of the spatial axes."""
-        return self.stored.shape[:2]
+        return self.stored.shape[: 2 if self.affine is None else 3]
 
     @property
     def modality(self) -> str | None:

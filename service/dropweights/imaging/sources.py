@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -16,8 +16,16 @@ from dropweights.errors import ImageError, InputError, UnavailableError
 from dropweights.imaging.checks import check_bytes
 from dropweights.limits import Limits
 
-ImageSource = str | PathLike[str] | bytes | NDArray[Any]
-"""A file's path, a file's bytes, or pixels as [height, width] or [height, width, channels]."""
+
+class FrameOf(NamedTuple):
+    """One frame of a file, counted from 0, for where each image has a frame of its own."""
+
+    file: Path
+    frame: int
+
+
+ImageSource = str | PathLike[str] | bytes | FrameOf | NDArray[Any]
+"""A file's path, bytes or frame, or pixels as [height, width] or [height, width, channels]."""
 
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 

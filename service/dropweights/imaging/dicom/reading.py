@@ -43,7 +43,7 @@ def read_dicom(
 ) -> Scan:
     """Read the header and one frame; the other frames stay where they are."""
     if header := read_header(stream, limits, SAFE_REACH):
-        scan = _scan(header, frame, limits, format_1)
+        scan = frame_scan(header, frame, limits, format_1)
     else:
         stream.seek(0)
         job = stream.read(), frame, limits, format_1
@@ -54,12 +54,12 @@ def read_dicom(
 def _read_whole(data: bytes, frame: int | None, limits: Limits, format_1: bool) -> Scan:
     header = read_header(BytesIO(data), limits)
     assert header
-    return _scan(header, frame, limits, format_1)
+    return frame_scan(header, frame, limits, format_1)
 
 
-def _scan(header: ParsedFile, frame: int | None, limits: Limits, format_1: bool) -> Scan:
+def frame_scan(header: ParsedFile, frame: int | None, limits: Limits, format_1: bool) -> Scan:
     dataset = header.dataset
-    element, index = _locate(header, frame, limits)
+    element, index = locate(header, frame, limits)
     pixels, colour = read_frame(header, element, index, limits)
     attributes = Attributes(dataset, index)
     facts = read_facts(attributes, dataset.file_meta)
@@ -81,7 +81,7 @@ def _scan(header: ParsedFile, frame: int | None, limits: Limits, format_1: bool)
 
 
 @interpreting("DICOM header")
-def _locate(header: ParsedFile, frame: int | None, limits: Limits) -> tuple[PixelElement, int]:
+def locate(header: ParsedFile, frame: int | None, limits: Limits) -> tuple[PixelElement, int]:
     """Check that the header describes an image, and find the frame's index."""
     dataset = header.dataset
     check_syntax(header.syntax)
