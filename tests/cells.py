@@ -9,7 +9,7 @@ RECIPE = """
 name = "cells"
 
 [input]
-rule = "stretch-tile-1"
+rule = "robust-tile-2"
 size = 64
 
 [network]

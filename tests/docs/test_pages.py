@@ -26,7 +26,7 @@ NOT_RUN = {
 def tested():
     """Whichever tests were selected, importing their modules tells which blocks they take."""
     for path in ROOT.glob("tests/**/test_*.py"):
-        if "@examples(" in path.read_text(encoding="utf-8"):
+        if "tests.docs.pages import" in path.read_text(encoding="utf-8"):
             import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     return TESTED
 

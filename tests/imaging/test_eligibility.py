@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 import tomllib
@@ -10,14 +9,14 @@ from pydicom.data import get_testdata_file
 
 from dropweights.imaging.decoding import decode
 from dropweights.imaging.eligibility import Eligibility
+from tests.docs.pages import TESTED, block
 from tests.imaging.encodings import PATIENT, dicom, item, picture
-from tests.requirements import ROOT, need_data
+from tests.requirements import need_data
 
 GREY = picture(4, 4)
-DOCUMENTED = re.findall(
-    r"```toml\n\[eligibility]\n(.*?)```", (ROOT / "docs/eligibility.md").read_text(), re.S
-)
-BRAIN, CHEST = (Eligibility(**tomllib.loads(text)) for text in DOCUMENTED)
+DOCUMENTED = [block("docs/eligibility.md", words) for words in ('["MR"]', '["CR", "DX"]')]
+TESTED.update(DOCUMENTED)
+BRAIN, CHEST = (Eligibility(**tomllib.loads(it.text)["eligibility"]) for it in DOCUMENTED)
 
 
 def failed(rules, **tags):

@@ -16,6 +16,7 @@ from dropweights.release.manifest import Target
 from dropweights.uncertainty.measures import measure, softmax
 from dropweights.v1.wire import to_response
 from tests.cells import draw_cells, write_cells
+from tests.imaging.encodings import dicom
 from tests.serving import serving
 
 MAPS = get_args(MapName)
@@ -134,3 +135,13 @@ def test_a_site_calibrates_against_the_dice_floor(segmenter, tmp_path):
     for example in examples[::2]:
         Image.open(example.mask).rotate(180).save(example.mask)
     assert certificate().threshold is None
+
+
+def test_a_turned_scan_gets_its_mask_on_its_own_grid(segmenter):
+    upright = np.asarray(draw_cells(np.random.default_rng(3), 70, 100)[0])
+    turned = dicom(np.rot90(upright), ImageOrientationPatient=[0, 1, 0, -1, 0, 0])
+    plain, found = (segmenter.predict(it, maps=["probability"]) for it in (upright, turned))
+    assert found.score == plain.score
+    np.testing.assert_array_equal(found.segmentation.mask, np.rot90(plain.segmentation.mask))
+    expected = np.rot90(plain.segmentation.maps["probability"], axes=(1, 2))
+    np.testing.assert_array_equal(found.segmentation.maps["probability"], expected)
