@@ -3,59 +3,58 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dropweights.calibration.outside_data import Data, divide, read_data
+from dropweights.calibration.outside_network import (
+    InputScaling,
+    PerChannel,
+    check_logits,
+    check_task,
+    describe_network,
+    input_scaling,
+    is_lone_logit,
+)
 from dropweights.calibration.site_data import request
-from dropweights.datasets.names import fold
 from dropweights.errors import InputError
 from dropweights.prediction import TaskKind
 from dropweights.release.manifest import Manifest, Precision, Target
 from dropweights.release.store import Release
 from dropweights.validation import validating
 from dropweights_export.nn.conversion import try_out
-from dropweights_export.nn.layers import DropWeights
+from dropweights_export.nn.layers import DropWeights, Maskable, describe_masks
 from dropweights_export.recipes.schema import Serving
-from dropweights_export.run_export import describe_ensemble, release_ensemble
-
-PerChannel = float | Sequence[float]
+from dropweights_export.run_export import release_ensemble
 
 
 class OwnEnsemble(nn.Module):
-    """Copies of `networks`, for the CPU, that read `(pixels / 255 − mean) / std`."""
-
-    mean: Tensor
-    std: Tensor
+    """Copies of `networks` for the CPU, from `pixels` to [batch, members, classes, ...]."""
 
     def __init__(
-        self, networks: Sequence[nn.Module], mean: PerChannel, std: PerChannel, softmax: bool = True
+        self,
+        networks: Sequence[nn.Module],
+        scaling: InputScaling,
+        task: TaskKind = "classification",
     ) -> None:
         super().__init__()
-        self.softmax = softmax
+        self.task: TaskKind = task
         self.members = nn.ModuleList(deepcopy(network).cpu().float() for network in networks)
-        for name, values in (("mean", mean), ("std", std)):
-            self.register_buffer(name, torch.tensor(np.array(values, np.float32)).view(-1, 1, 1))
-        if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean):
-            raise InputError("mean and std each need one number per input channel: 1 or 3")
-        if not (self.std.min() > 0 and (self.mean + self.std).isfinite().all()):
-            raise InputError("mean must be finite, and std above 0")
-        if self.mean.max() > 1:
-            raise InputError("mean and std are for pixels from 0 to 1; divide both by 255")
+        self.gain, self.offset = (
+            nn.Buffer(torch.tensor(it)) for it in (scaling.gain, scaling.offset)
+        )
         self.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        x = (pixels.float() / 255 - self.mean) / self.std
+        x = pixels.float() * self.gain + self.offset
         # Each gets a copy, since a network may change its input in place.
-        return torch.stack([self.per_class(member(x.clone())) for member in self.members], dim=1)
+        return torch.stack([self._per_class(member(x.clone())) for member in self.members], dim=1)
 
-    def per_class(self, logits: Tensor) -> Tensor:
-        """Under a softmax, one logit that was meant for a sigmoid is the second class's lead."""
+    def _per_class(self, logits: Tensor) -> Tensor:
         logits = logits[:, None] if logits.ndim == 1 else logits
-        lone = self.softmax and logits.shape[1] == 1
+        lone = is_lone_logit(logits.shape[1], self.task)
         return torch.cat([torch.zeros_like(logits), logits], dim=1) if lone else logits
 
 
@@ -65,17 +64,20 @@ def export_network(
     *,
     name: str,
     classes: Sequence[str],
-    size: int,
-    mean: PerChannel,
-    std: PerChannel,
+    size: int | tuple[int, int],
     trained_on: Data | None,
     held_out: Data,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    preprocessing: Mapping[str, Any] | None = None,
     independent: bool = False,
     task: TaskKind = "classification",
     interpolation: str = "bilinear",
     segmentation: Mapping[str, Any] | None = None,
     serving: Mapping[str, Any] | None = None,
     referral: Mapping[str, Any] | None = None,
+    eligibility: Mapping[str, Any] | None = None,
+    class_codes: Mapping[str, Mapping[str, str]] | None = None,
     precision: Precision = "fp32",
     set_name: str = "held-out data",
     notes: str = "",
@@ -86,67 +88,56 @@ def export_network(
     `classes` are in the order of the logits. `trained_on` is every image that the networks were
     fitted or chosen on, or None if those are not at hand; `held_out` is images of other patients,
     which certify. `independent` states that each ungrouped one is a different patient.
-    `segmentation`, `serving` and `referral` take the keys of a recipe's tables.
+    `preprocessing` is the network's own, with the keys of an input rule. `segmentation`, `serving`,
+    `referral`, `eligibility` and `class_codes` take the keys of a recipe's tables.
     """
     single = isinstance(networks, nn.Module) and not isinstance(networks, nn.ModuleList)
     members: list[Any] = [networks] if single else list(networks)  # type: ignore[arg-type]
-    if task not in get_args(TaskKind):
-        raise InputError(f"there is no task {task!r}; choose {', '.join(get_args(TaskKind))}")
-    ensemble = OwnEnsemble(members, mean, std, softmax=task != "multi-label")
+    check_task(task)
+    tiled = task == "segmentation"
+    scaling = input_scaling(
+        size, mean, std, preprocessing, tiled=tiled, interpolation=interpolation
+    )
+    ensemble = OwnEnsemble(members, scaling, task)
     with validating("serving"):
         settings = Serving.model_validate(serving or {})
-    tiled = task == "segmentation"
-    if segmentation and not tiled:
-        raise InputError("segmentation settings need task='segmentation'")
-    trained = [] if trained_on is None else read_data(trained_on, "trained_on", task)
-    unseen = read_data(held_out, "held_out", task)
+    trained = [] if trained_on is None else read_data(trained_on, task, "trained_on=(path, split)")
+    unseen = read_data(held_out, task, "held_out=(path, split)")
     with validating("referral"):
         target = Target.model_validate(referral or {})
-        certificate = request(unseen, target, set_name, independent, "independent=True")
-    draft = describe_ensemble(
-        ensemble,
+    draft = describe_network(
+        task,
+        scaling.rule,
+        describe_masks(ensemble),
+        segmentation,
+        settings.passes if "passes" in settings.model_fields_set else None,
         precision,
         name=name,
-        task={"kind": task}
-        | ({"overlap": min(48, size // 4), **(segmentation or {})} if tiled else {}),
         notes=notes,
         classes=classes,
-        eligibility={"modalities": settings.modalities},
-        preprocessing={
-            "rule": "stretch-tile-1" if tiled else "stretch-resize-1",
-            "size": size,
-            "channels": len(ensemble.mean),
-            "interpolation": interpolation,
-        },
-        passes=settings.passes,
+        class_codes=class_codes or {},
+        eligibility={"modalities": settings.modalities, **(eligibility or {})},
+        members=len(members),
         mask_seed=seed,
-        certificate=certificate,
+        certificate=request(unseen, target, set_name, independent, "independent=True"),
     )
-    if len(set(map(fold, draft.classes))) < len(draft.classes):
-        raise InputError("two classes have the same name; give each its own")
     for member in ensemble.members:
-        _check_member(ensemble, member, draft)
+        _check_member(member, draft)
     images = divide(trained, unseen, draft, settings.unfamiliar)
     return release_ensemble(ensemble, draft, images, Path(repository))
 
 
-def _check_member(ensemble: OwnEnsemble, member: nn.Module, draft: Manifest) -> None:
-    size, channels = draft.preprocessing.size, draft.preprocessing.channels
+def _check_member(member: nn.Module, draft: Manifest) -> None:
     called: list[nn.Module] = []
     with nn.modules.module.register_module_forward_pre_hook(lambda it, _: called.append(it)):
-        output = try_out(member, (channels, size, size))
+        output = try_out(member, draft.preprocessing.shape)
 
     if output.grad_fn and output.grad_fn.name().startswith(("Softmax", "Sigmoid")):
         raise InputError("the network returns probabilities; remove its last softmax or sigmoid")
-    expected = (
-        (len(draft.classes), size, size) if draft.preprocessing.tiled else (len(draft.classes),)
+    check_logits(
+        output.shape[1:], draft.task.kind, len(draft.classes), draft.preprocessing, "the network"
     )
-    if ensemble.per_class(output).shape != (2, *expected):
-        raise InputError(
-            f"the network returns {tuple(output.shape[1:])} per image, but {draft.task.kind} with "
-            f"{len(draft.classes)} classes needs {expected}; check classes and task"
-        )
-    first = next(it for it in called if isinstance(it, DropWeights | nn.Linear | nn.Conv2d))
+    first = next(it for it in called if isinstance(it, DropWeights | Maskable))
     if isinstance(first, DropWeights):
         name = next(name for name, it in member.named_modules() if it is first)
         raise InputError(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from monai import transforms
 from monai.networks.nets import UNet
 from PIL import Image
 from torch import nn
@@ -14,6 +15,7 @@ from dropweights import Client, Predictor
 from dropweights.calibration.recalibration import recalibrate
 from dropweights.datasets.examples import read_examples, select_split
 from dropweights.errors import InputError
+from dropweights.inputs import prepare
 from dropweights.release.manifest import Target
 from dropweights_export import convert, export_network
 from dropweights_export.nn.layers import using_masks
@@ -23,6 +25,8 @@ from tests.docs.pages import examples
 from tests.docs.reader import Reader
 from tests.imaging.encodings import dicom, picture
 from tests.shapes import CLASSES, write_shapes
+
+CODE = {"value": "R1", "scheme": "99LOCAL", "meaning": "Ring"}
 
 
 @examples("docs/own-network.md", example="export_network", script="--model", rule="prepare")
@@ -96,6 +100,36 @@ def test_only_held_out_groups_certify_and_training_images_stay_refused(arguments
         calibrate("train")
 
 
+def test_a_hounsfield_network_gets_monais_input_and_rate_0_its_own_answer(arguments, tmp_path):
+    network = nn.Sequential(*(getattr(it, "layer", it) for it in arguments["networks"])).eval()
+    window = {"scale": "range", "low": -160, "high": 240, "to": (-1, 1)}
+    changes = {
+        "networks": convert(network, "5", rate=0, shape=(1, 32, 40)),
+        "size": (32, 40),
+        "mean": None,
+        "std": None,
+        "preprocessing": {"intensity": window, "interpolation": "area"},
+        "eligibility": {"modalities": ["ct"]},
+        "class_codes": {"ring": CODE},
+        "referral": {"alpha": 0.15},
+        "trained_on": None,
+    }
+    manifest = export_network(repository=tmp_path, **arguments | changes).manifest
+    assert (manifest.passes, manifest.eligibility.modalities) == (2, ("CT",))
+    assert manifest.class_codes["ring"].meaning == "Ring"
+
+    stored = np.random.default_rng(0).integers(800, 1400, (70, 90), dtype=np.uint16)
+    scan = dicom(stored, Modality="CT", RescaleSlope=1, RescaleIntercept=-1024)
+    scale = transforms.ScaleIntensityRange(-160, 240, -1, 1, clip=True)
+    x = transforms.Resize((32, 40))(scale(stored[None].astype(np.float32) - 1024)).as_tensor()
+    np.testing.assert_allclose(prepare(scan, manifest.preprocessing).pixels, x, atol=1e-4)
+    expected = (network(x[None])[0] / manifest.temperature).softmax(0).detach()
+    answer = Predictor("own", repository=tmp_path).predict(scan)
+    np.testing.assert_allclose(list(answer.probabilities.values()), expected, atol=1e-4)
+    with pytest.raises(InputError, match="input shape or type"):
+        export_network(repository=tmp_path, **arguments | {"referral": {"alpha": 0.15}})
+
+
 def test_held_out_data_that_would_flatter_the_certificate_is_refused(arguments, shapes, tmp_path):
     def refuses(why, **changes):
         with pytest.raises(InputError, match=why):
@@ -132,6 +166,10 @@ def test_held_out_data_that_would_flatter_the_certificate_is_refused(arguments, 
         (lambda net: {"mean": [0.5] * 3, "std": [0.5] * 3}, "fails on an input of shape"),
         (lambda net: {"mean": 64, "std": 64}, "divide both by 255"),
         (lambda net: {"std": 0}, "std above 0"),
+        (lambda net: {"std": None}, "give the mean and std"),
+        (lambda net: {"preprocessing": {"fitt": "pad"}}, "fitt"),
+        (lambda net: {"preprocessing": {"size": 64}}, "argument size"),
+        (lambda net: {"class_codes": {"cube": CODE}}, "not a class"),
         (lambda net: {"serving": {"pases": 5}}, "pases"),
         (lambda net: {"task": "regression"}, "task"),
     ],
@@ -144,8 +182,8 @@ def test_a_network_that_does_not_fit_its_description_is_refused(arguments, chang
 def test_a_monai_u_net_with_one_logit_segments_in_tiles(tmp_path):
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
-    network = UNet(2, 1, 1, (4, 8), (2,), num_res_units=1, norm="batch")
-    network = convert(network, "model.2.1.conv.unit0.conv", rate=0.1, shape=(1, 32, 32))
+    network = UNet(2, 1, 1, (4, 8), (2,), norm="batch")
+    network = convert(network, "model.2.conv", rate=0.1, shape=(1, 32, 32))
     optimiser = torch.optim.Adam(network.parameters(), 0.03)
     for _ in range(60):
         pairs = zip(*(draw_cells(rng, 32, 32) for _ in range(8)), strict=True)
@@ -164,7 +202,9 @@ def test_a_monai_u_net_with_one_logit_segments_in_tiles(tmp_path):
         serving={"passes": 3}, referral={"alpha": 0.2},
     )  # fmt: skip
     image, truth = draw_cells(rng, 70, 100)
-    answer = Predictor("cells", repository=tmp_path).predict(image)
+    predictor = Predictor("cells", repository=tmp_path)
+    assert predictor.release.manifest.preprocessing.rule == "robust-tile-2"
+    answer = predictor.predict(image)
     found, true = answer.segmentation.mask > 0, truth > 0
     assert (found & true).sum() > 0.75 * (found | true).sum()
     assert answer.uncertainty.epistemic > 0

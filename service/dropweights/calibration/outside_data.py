@@ -23,8 +23,11 @@ Data = str | Path | Sequence[str | Path]
 """A manifest or a folder of classes; or that, followed by the names of the splits to use."""
 
 
-def read_data(data: Data, argument: str, task: TaskKind) -> list[Example]:
-    """No split is ever chosen for the user, who alone knows what the network has seen."""
+def read_data(data: Data, task: TaskKind, option: str) -> list[Example]:
+    """No split is ever chosen for the user, who alone knows what the network has seen.
+
+    `option` is how the user names the splits.
+    """
     path, *splits = [data] if isinstance(data, str | Path) else data
     examples = read_examples(Path(path), task=task)
     found = sorted({example.split for example in examples if example.split})
@@ -32,17 +35,18 @@ def read_data(data: Data, argument: str, task: TaskKind) -> list[Example]:
         chosen = [it for split in splits for it in select_split(examples, str(split), "")]
     except InputError:
         chosen = []
-    if chosen or not (splits or found):
+    if chosen or not (splits or len({example.split for example in examples}) > 1):
         return list(dict.fromkeys(chosen)) or examples
     if not found:
-        raise InputError(f"{path} has no splits; give {argument} the path alone")
-    raise InputError(
-        f"{path} has the splits {', '.join(found)}; name those to use: {argument}=(path, split)"
-    )
+        raise InputError(f"{path} has no splits; give the path without {option}")
+    raise InputError(f"{path} has the splits {', '.join(found)}; name those to use with {option}")
 
 
 def divide(
-    trained: Sequence[Example], held_out: Sequence[Example], draft: Manifest, unfamiliar: float
+    trained: Sequence[Example],
+    held_out: Sequence[Example],
+    draft: Manifest,
+    unfamiliar: float = Images.unfamiliar,
 ) -> Images:
     """Split `held_out` as `calibrate` does, once it is known to share nothing with `trained`.
 
@@ -60,7 +64,9 @@ def divide(
 
     trained = merge_copies(trained, seen[:, 1]) if trained else []
     if trained and np.unique(group_indices(trained)).size < FOLDS:
-        raise InputError(f"trained_on needs at least {FOLDS} groups to fit the novelty check")
+        raise InputError(
+            f"the training images must be of at least {FOLDS} patients, to fit the novelty check"
+        )
     roles: dict[Role, Sequence[Example]] = {
         "train": trained,
         "validation": list(compress(held_out, tunes)),

@@ -49,7 +49,8 @@ def _depends_on_batch(
 ) -> bool:
     """Alone, an image may be rounded differently. Among other images as many, it may not."""
     others = pixels.copy()
-    others[1:] = np.where(np.indices(pixels.shape[1:]).sum(axis=0) % 2, pixels.max(), pixels.min())
+    peak = 255 if pixels.dtype == np.uint8 else 2 * np.abs(pixels).max()
+    others[1:] = peak * (np.indices(pixels.shape[1:]).sum(axis=0) % 2)
     alone, among_others = (backend.run(batch).logits[0] for batch in (pixels[:1], others))
     return not (
         disagreement(alone, logits[0]) <= tolerance

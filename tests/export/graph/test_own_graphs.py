@@ -12,6 +12,7 @@ from torch import nn
 from torchvision.models.resnet import BasicBlock, ResNet
 
 from dropweights.backends.embedded import open_session
+from dropweights.calibration.outside_network import input_scaling
 from dropweights.errors import InputError
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.release.masks import draw_masks
@@ -63,13 +64,19 @@ CASES = {
         lambda: UNet(2, 3, 2, (4, 8), (2,), num_res_units=1),
         ["model.2.1.conv.unit0.conv"], [0.2, 0.4], 5, 2 * (3 + 12),
     ),
+    "U-Net, transposed": (
+        lambda: UNet(2, 3, 2, (4, 8, 8), (2, 2)), ["model.1.submodule.2.conv", "model.2.conv"],
+        [0.2], 3, 2 * (3 + 4 + 16),
+    ),
     "unusual": (Unusual, ["even", "rows"], [0.2], 1, None),
 }  # fmt: skip
 
 
 def trace(network, layers, rates):
     members = [convert(network, layers, rate=rate, shape=(3, 32, 32)) for rate in rates]
-    ensemble = OwnEnsemble(members, [0.4, 0.5, 0.6], [0.2, 0.3, 0.4])
+    ensemble = OwnEnsemble(
+        members, input_scaling(32, [0.4, 0.5, 0.6], [0.2, 0.3, 0.4], None, tiled=False)
+    )
     return ensemble, explicit_graph(ensemble, Preprocessing(size=32, channels=3))
 
 

@@ -1,0 +1,1 @@
+"""From plain ONNX files to a certified release, without PyTorch."""
