@@ -164,6 +164,9 @@ def test_the_manuals_imports_run_as_written(script, window, table, tmp_path, mon
         printed = reader.shell("dropweights predict --json --model models/liver scan.dcm")
     assert list(json.loads(printed)["probabilities"]) == ["cyst", "mass", "normal"]
     manifest = Predictor("liver", repository=Path("models")).release.manifest
+    assert (
+        "96 × 128, RGB, rule `network-resize-1`" in Path("models/liver/1/MODEL_CARD.md").read_text()
+    )
     assert manifest.class_codes["cyst"].scheme == "99LOCAL"
     theirs = transforms.Compose(
         [
