@@ -1,6 +1,6 @@
 """The answer about one image or series, as every interface returns it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
 from dropweights.certificate import CertificateSummary
@@ -16,7 +16,13 @@ MapName = Literal["probability", "aleatoric", "epistemic", "mutual_information_j
 Decision = Literal["accept", "refer"]
 
 Reason = Literal[
-    "non_finite", "wrong_modality", "ineligible", "unfamiliar_image", "not_certified", "uncertain"
+    "non_finite",
+    "wrong_modality",
+    "ineligible",
+    "unfamiliar_image",
+    "not_certified",
+    "uncertain",
+    "population_shift",
 ]
 """In the order in which an answer lists them."""
 
@@ -36,7 +42,7 @@ class Uncertainty:
     epistemic: float
 
 
-MEASURES = tuple(field.name for field in fields(Uncertainty))
+MEASURES = tuple(it.name for it in fields(Uncertainty))
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +90,8 @@ class Prediction:
     applies to. `standard_deviation` is the spread of each class's probability between passes, and
     `standard_error` the Monte Carlo error of its mean. `novelty` is above 1 for an unfamiliar
     image. `failed_rule` is the eligibility rule that the scan failed, if any. `samples`, when
-    asked for, is [members][passes][classes].
+    asked for, is [members][passes][classes]. A server gives each answer an `answer_id`, which
+    names its line in the audit log and plays no part in comparing answers.
 
     With `findings`, `label` joins those that are present, and `uncertainty` and `score` are the
     largest among them all. With a `segmentation`, the figures are means over the pixels, and
@@ -117,6 +124,7 @@ class Prediction:
     series: str | None = None
     slices: "list[Prediction] | None" = None
     volumes_ml: dict[str, Volume] | None = None
+    answer_id: str = field(default="", compare=False)
 
     def json_form(self) -> dict[str, Any]:
         """What `pydantic_core.to_json` needs for the one JSON form. A mask is only described."""
@@ -135,6 +143,6 @@ class Prediction:
         return form
 
 
-_IF_SET = ("request_id", "samples", "findings", "volumes_ml")
+_IF_SET = ("answer_id", "request_id", "samples", "findings", "volumes_ml")
 _APART = ("segmentation", "series", "slices")
 _ALWAYS = [it.name for it in fields(Prediction) if it.name not in (*_IF_SET, *_APART)]

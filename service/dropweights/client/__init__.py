@@ -58,10 +58,11 @@ class Client:
         samples: bool = False,
         maps: Collection[MapName] = (),
         request_id: str = "",
+        patient_id: str = "",
     ) -> Prediction:
         """Answer for a path, a file's bytes or an array, or raise a `DropweightsError`."""
         request = wire.to_request(model, version, frame, samples, maps)
-        request.request_id = request_id
+        request.request_id, request.patient_id = request_id, patient_id
         self._attach(image, request)
         return wire.from_response(self.link.call(self.link.stub.Predict, request))
 
@@ -74,10 +75,12 @@ class Client:
         frame: int | None = None,
         samples: bool = False,
         maps: Collection[MapName] = (),
+        patient_id: str = "",
     ) -> Iterator[Prediction | DropweightsError]:
         """Answer lazily and in order. A bad image yields its error, and the rest go on."""
         check_several(images)
         template = wire.to_request(model, version, frame, samples, maps)
+        template.patient_id = patient_id
         limit = self._max_image_bytes
         # The size of each image that was sent, or the error of one that could not be.
         waiting: deque[int | ImageError] = deque()

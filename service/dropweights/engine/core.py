@@ -73,8 +73,9 @@ class Engine:
         try:
             served = self.models.find(request.model, request.version)
             name = served.name
-            if len(request.request_id) > MAX_REQUEST_ID:
-                raise InputError(f"request_id is longer than {MAX_REQUEST_ID} characters")
+            for key in ("request_id", "patient_id"):
+                if len(getattr(request, key)) > MAX_REQUEST_ID:
+                    raise InputError(f"{key} is longer than {MAX_REQUEST_ID} characters")
             # A small file may wait as a much larger input. An unopened version goes by the default.
             known = served if served.loaded else self.models.find(name)
             rule = known.release.manifest.preprocessing

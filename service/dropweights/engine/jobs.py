@@ -19,7 +19,10 @@ Outcome = Prediction | bytes | DropweightsError
 
 @dataclass(slots=True)
 class Request:
-    """`image` is a file's bytes, or pixels. Version 0 is the pinned one, or else the newest."""
+    """`image` is a file's bytes, or pixels. Version 0 is the pinned one, or else the newest.
+
+    `patient_id` takes the place of a DICOM header's, and is never written or logged in clear.
+    """
 
     model: str
     image: bytes | NDArray[Any]
@@ -28,6 +31,7 @@ class Request:
     samples: bool = False
     maps: Collection[MapName] = ()
     request_id: str = ""
+    patient_id: str = field(default="", repr=False)
 
     @property
     def size(self) -> int:

@@ -6,7 +6,9 @@ decodes small files on its own threads.
 """
 
 import math
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from time import monotonic
 
 from dropweights.backends.protocol import Outputs
@@ -138,6 +140,7 @@ class Workers:
 
         samples = [job.request.samples for job in jobs]
         found = predictor.answer([job.input for job in jobs], samples, jobs[0].request.maps, run)
+        found = [replace(it, answer_id=os.urandom(16).hex()) for it in found]
         answered = list(zip(jobs, found, strict=True))
         for observer in self._observers:
             answered = [(job, observer.review(job, it)) for job, it in answered]

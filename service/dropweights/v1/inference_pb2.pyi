@@ -57,6 +57,7 @@ class PredictRequest(_message.Message):
     FRAME_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
     MAPS_FIELD_NUMBER: _builtins.int
+    PATIENT_ID_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name, such as "brain-mri"."""
     image: _builtins.bytes
@@ -69,6 +70,10 @@ class PredictRequest(_message.Message):
     """The frame of a multi-frame file, counted from 0. Such a file is refused without it."""
     samples: _builtins.bool
     """Whether to return the probabilities of every pass."""
+    patient_id: _builtins.str
+    """Up to 256 characters that stand for the patient, in place of a DICOM header's Patient ID. The
+    test for shift counts each patient once by it. It is stored only as a keyed hash.
+    """
     @_builtins.property
     def pixels(self) -> Global___RawPixels:
         """Pixels that are already decoded."""
@@ -90,10 +95,11 @@ class PredictRequest(_message.Message):
         frame: _builtins.int | None = ...,
         samples: _builtins.bool = ...,
         maps: _abc.Iterable[_builtins.str] | None = ...,
+        patient_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "image", b"image", "pixels", b"pixels", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "image", b"image", "maps", b"maps", "model", b"model", "pixels", b"pixels", "request_id", b"request_id", "samples", b"samples", "source", b"source", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame", "image", b"image", "maps", b"maps", "model", b"model", "patient_id", b"patient_id", "pixels", b"pixels", "request_id", b"request_id", "samples", b"samples", "source", b"source", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__frame: _TypeAlias = _typing.Literal["frame"]  # noqa: Y015
     _WhichOneofArgType__frame: _TypeAlias = _typing.Literal["_frame", b"_frame"]  # noqa: Y015
@@ -171,6 +177,7 @@ class PredictResponse(_message.Message):
     SERIES_FIELD_NUMBER: _builtins.int
     SLICES_FIELD_NUMBER: _builtins.int
     VOLUMES_ML_FIELD_NUMBER: _builtins.int
+    ANSWER_ID_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model that answered."""
     version: _builtins.int
@@ -195,6 +202,8 @@ class PredictResponse(_message.Message):
     """The eligibility rule that the scan failed, such as "body_part". Empty if it failed none."""
     series: _builtins.str
     """Set if the answer is about a whole series: its Series Instance UID, or empty if it has none."""
+    answer_id: _builtins.str
+    """A random id that names this answer's line in the audit log. Later labels can be joined by it."""
     @_builtins.property
     def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassScore]:
         """Every class, in the release's order."""
@@ -206,7 +215,7 @@ class PredictResponse(_message.Message):
     @_builtins.property
     def reasons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Why it is referred: "uncertain", "unfamiliar_image", "wrong_modality", "ineligible",
-        "not_certified" or "non_finite". More may be added.
+        "not_certified", "non_finite" or "population_shift". More may be added.
         """
 
     @_builtins.property
@@ -265,10 +274,11 @@ class PredictResponse(_message.Message):
         series: _builtins.str | None = ...,
         slices: _abc.Iterable[Global___PredictResponse] | None = ...,
         volumes_ml: _abc.Iterable[Global___Volume] | None = ...,
+        answer_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_series", b"_series", "certificate", b"certificate", "prediction_set", b"prediction_set", "samples", b"samples", "segmentation", b"segmentation", "series", b"series", "uncertainty", b"uncertainty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_series", b"_series", "certificate", b"certificate", "classes", b"classes", "decision", b"decision", "failed_rule", b"failed_rule", "findings", b"findings", "label", b"label", "model", b"model", "novelty", b"novelty", "prediction_set", b"prediction_set", "reasons", b"reasons", "release", b"release", "request_id", b"request_id", "samples", b"samples", "score", b"score", "segmentation", b"segmentation", "series", b"series", "slices", b"slices", "task", b"task", "uncertainty", b"uncertainty", "version", b"version", "volumes_ml", b"volumes_ml"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_series", b"_series", "answer_id", b"answer_id", "certificate", b"certificate", "classes", b"classes", "decision", b"decision", "failed_rule", b"failed_rule", "findings", b"findings", "label", b"label", "model", b"model", "novelty", b"novelty", "prediction_set", b"prediction_set", "reasons", b"reasons", "release", b"release", "request_id", b"request_id", "samples", b"samples", "score", b"score", "segmentation", b"segmentation", "series", b"series", "slices", b"slices", "task", b"task", "uncertainty", b"uncertainty", "version", b"version", "volumes_ml", b"volumes_ml"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__series: _TypeAlias = _typing.Literal["series"]  # noqa: Y015
     _WhichOneofArgType__series: _TypeAlias = _typing.Literal["_series", b"_series"]  # noqa: Y015

@@ -47,6 +47,7 @@ def _request(message: pb.PredictRequest) -> Request:
         message.samples,
         cast(Collection[MapName], message.maps[:]),
         message.request_id,
+        message.patient_id,
     )
 
 
