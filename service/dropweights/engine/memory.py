@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import gc
+from itertools import count
 
 import psutil
 
@@ -18,9 +19,12 @@ async def return_freed_memory() -> None:
     gc.collect()
     gc.freeze()  # Later collections need not walk every library again.
     process, trim = psutil.Process(), getattr(ctypes.CDLL(None), "malloc_trim", None)
-    usual = process.memory_info().rss + _SLACK_BYTES
-    while await asyncio.sleep(1, True):
-        if process.memory_info().rss > usual:
+    usual = swept = process.memory_info().rss
+    for tick in count():
+        await asyncio.sleep(0.1)
+        # Once a second while it is large, and at once while it grows.
+        if process.memory_info().rss > (swept if tick % 10 else usual) + _SLACK_BYTES:
             gc.collect()
             if trim:
                 await asyncio.to_thread(trim, 0)
+            swept = process.memory_info().rss

@@ -35,7 +35,8 @@ class Uploads:
     def __init__(self, settings: Settings, admission: Admission) -> None:
         self.count = 0
         self._settings, self._admission = settings, admission
-        self._at_once = max(4, settings.max_pending_bytes // settings.max_message_bytes)
+        self._budget = settings.max_pending_bytes // 2
+        self._at_once = max(4, self._budget // settings.max_message_bytes)
         self._turns = asyncio.Semaphore(self._at_once)
         # When each read began, oldest first.
         self._in_turn: dict[GiveUp, float] = {}
@@ -81,7 +82,7 @@ class Uploads:
             resident = process.memory_info().rss
             unexplained, unpaced = resident - self._admission.bytes, [*self._slow, *self._streams]
             lowest = min(lowest, unexplained) if len(unpaced) > self._at_once else unexplained
-            allowed = settings.max_pending_bytes + len(self._in_turn) * settings.max_message_bytes
+            allowed = self._budget + len(self._in_turn) * settings.max_message_bytes
             if unexplained - lowest > allowed:
                 for give_up in unpaced[self._at_once :]:
                     self._end(
