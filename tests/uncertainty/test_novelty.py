@@ -43,3 +43,13 @@ def test_a_channel_that_never_fired_counts_when_it_does():
     values[0, 0] = 1
     assert np.isfinite(novelty.score(values)).all()
     assert novelty.score(values)[0] > 1
+
+
+def test_a_patient_with_many_slices_counts_as_one():
+    values = features(60, 6)
+    once = fit_novelty(values, np.arange(60), flagged=0.05)
+    groups = np.append(np.arange(60), np.zeros(90, int))
+    often = fit_novelty(values[groups], groups, flagged=0.05)
+    scaled = np.arcsinh(values / often.unit)
+    assert len(once.centres) == len(often.centres) == 1
+    assert often.centres[0] == pytest.approx(scaled.mean(axis=0), rel=1e-4)

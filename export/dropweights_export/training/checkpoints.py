@@ -24,6 +24,8 @@ from dropweights_export.training.run import (
 
 _CHANGED_DEFAULTS = (("input", "rule"), ("training", "site_balance"))
 """Where a recipe leaves these out, a stored run goes on with the values that it began with."""
+_FOR_EXPORT = {"serving", "referral", "eligibility", "class_codes"}
+"""These tables have no say in the weights, so a stored run takes them from the given recipe."""
 
 
 def save_checkpoint(run: Run, folder: Path, ensemble: Ensemble, optimiser: Optimiser) -> None:
@@ -66,7 +68,7 @@ def stored_run(folder: Path, recipe: Recipe, parent: Path | None) -> Run | None:
         raise InputError(
             f"{folder} holds a run that did not start from {parent}; choose a new --out"
         )
-    begun, given = stored.recipe.model_dump(), recipe.model_dump()
+    begun, given = (it.model_dump(exclude=_FOR_EXPORT) for it in (stored.recipe, recipe))
     for section, key in _CHANGED_DEFAULTS:
         if key not in getattr(recipe, section).model_fields_set:
             given[section][key] = begun[section][key]
@@ -75,7 +77,8 @@ def stored_run(folder: Path, recipe: Recipe, parent: Path | None) -> Run | None:
             f"{folder} holds a run with another recipe, where {changes}; "
             f"resume it by giving {folder / RECORD} as the recipe, or choose a new --out"
         )
-    return stored
+    tables = {name: value for name, value in recipe if name in _FOR_EXPORT}
+    return stored.model_copy(update={"recipe": stored.recipe.model_copy(update=tables)})
 
 
 def _differences(stored: dict[str, Any], given: dict[str, Any]) -> Iterator[str]:

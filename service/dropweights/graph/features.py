@@ -10,6 +10,8 @@ from dropweights.graph.builder import Builder, batch_axes, downstream, markers, 
 DEEPEST_STRIDE = 8
 """Later layers have learnt to ignore all that does not tell the classes apart."""
 MOST_FEATURES = 512
+MOST_WITH_LAYOUT = 256
+"""A wider network tells kinds of image apart better by its channel means alone."""
 TOKEN_DEPTH = 0.25
 """How far through a transformer's blocks its tokens are read, for the same reason."""
 
@@ -35,7 +37,7 @@ def add_features(model: onnx.ModelProto) -> None:
         width += more
     learnt = [name for name in maps if shapes[name][1] > 3 and min(shapes[name][2:]) >= 4][:2]
     more = 2 * sum(shapes[name][1] for name in learnt)
-    if not tiled and width + more <= MOST_FEATURES:
+    if not tiled and width + more <= MOST_WITH_LAYOUT:
         means += [_layout(new, name, shapes[name][2:]) for name in learnt]
         width += more
     if tokens := _early_tokens(graph, shapes, leading):

@@ -96,6 +96,14 @@ def test_nothing_else_in_the_folder_is_overwritten(data, recipe, run_folder, tmp
         train(read_run(run_folder).recipe, data, read_examples(data), run_folder)
 
 
+def test_a_finished_run_takes_new_serving_settings(shapes, recipe_file, run_folder, tmp_path):
+    folder, before = shutil.copytree(run_folder, tmp_path / "run"), read_run(run_folder)
+    recipe = load_recipe(recipe_file).changed("serving", passes=7)
+    train(recipe, shapes, read_examples(shapes), folder)
+    assert (read_run(folder).recipe.serving.passes, read_run(folder).history) == (7, before.history)
+    assert (folder / BEST).read_bytes() == (run_folder / BEST).read_bytes()
+
+
 def test_what_would_spoil_the_release_is_refused_before_training(data, recipe, tmp_path):
     examples, folder = read_examples(data), tmp_path / "run"
     with pytest.raises(InputError, match="no class 'star'"):
