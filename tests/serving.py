@@ -21,6 +21,7 @@ class Server:
     address: str
     metrics_url: str
     log_path: Path | None = None
+    http_address: str | None = None
 
     def logged(self, words=""):
         """The log's records whose message has these words. gRPC's own lines are not JSON."""
@@ -54,7 +55,8 @@ def serving(*arguments, **popen):
         try:
             found = re.search(r"on (\S+), with metrics on (\S+/metrics)", process.stdout.readline())
             assert found, "the server did not start"
-            yield Server(process, *found.groups(), Path(log.name))
+            said = process.stdout.readline() if "--http-port" in command else ""
+            yield Server(process, *found.groups(), Path(log.name), *re.findall(r"//(\S+)/", said))
         except BaseException:
             sys.stderr.write(Path(log.name).read_text())
             raise

@@ -30,7 +30,13 @@ def embedded(**settings):
         try:
             until(lambda: started.done() or (served.done() and served.result()))
             found = started.result()
-            yield Server(None, found.address, f"http://{found.metrics_address}/metrics")
+            yield Server(
+                None,
+                found.address,
+                f"http://{found.metrics_address}/metrics",
+                None,
+                found.http_address,
+            )
         finally:
             stop.set()
         served.result()

@@ -21,6 +21,7 @@ def serve(
     ] = None,
     host: Annotated[str | None, _flag("Address to listen on.", "127.0.0.1")] = None,
     port: Annotated[int | None, _flag("Port of the gRPC API; 0 takes a free one.", "50051")] = None,
+    http_port: Annotated[int | None, _flag("Also serve HTTP and JSON on this port.")] = None,
     metrics_port: Annotated[int | None, _flag("Port of the Prometheus metrics.", "9464")] = None,
     probe_port: Annotated[int | None, _flag("Plaintext port for health checks alone.")] = None,
     tls_cert: Annotated[Path | None, _flag("Server certificate chain (PEM). Enables TLS.")] = None,
@@ -85,7 +86,7 @@ def serve(
         _flag("Refuse requests whose mask and maps would exceed this many bytes.", "256 MiB"),
     ] = None,
 ) -> None:
-    """Serve releases over gRPC. Each flag is also a variable, such as DROPWEIGHTS_PORT."""
+    """Serve releases over gRPC and HTTP. Each flag is also a variable, such as DROPWEIGHTS_PORT."""
     import uvloop
 
     from dropweights.monitoring import logs
@@ -102,6 +103,9 @@ def serve(
             f"Serving {', '.join(listening.models)} on {listening.address}, with metrics on "
             f"http://{listening.metrics_address}/metrics. Research software, not a medical device."
         )
+        if listening.http_address:
+            scheme = "https" if settings.tls_cert else "http"
+            typer.echo(f"The HTTP API is described at {scheme}://{listening.http_address}/")
 
     logs.log_as_json()
     uvloop.run(lifecycle.serve(settings, announce))

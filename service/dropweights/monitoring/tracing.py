@@ -42,7 +42,11 @@ class Tracing(Observer):
             f"dropweights.v1.InferenceService/{call.method}",
             self._extract(call.trace or {}),
             self._trace.SpanKind.SERVER,
-            {"rpc.system": "grpc", "dropweights.model": model, "dropweights.status": status},
+            {
+                "rpc.system": "http" if call.method.startswith("Http") else "grpc",
+                "dropweights.model": model,
+                "dropweights.status": status,
+            },
             start_time=end - int(seconds * 1e9),
         )
         if status in _OUR_FAULTS:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import ssl
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -38,10 +39,30 @@ class Certificates:
         self._files = (settings.tls_client_ca, settings.tls_cert, settings.tls_key)
         self.watch = Watch([path for path in self._files if path], self._reload)
         self._tls = self._given = read_tls(*self._files)
+        self._context = self._new_context()
 
     def credentials(self) -> grpc.ServerCredentials:
         mutual = self._tls.ca is not None
         return grpc.dynamic_ssl_server_credentials(_configuration(self._tls), self._fetch, mutual)
+
+    def ssl_context(self) -> ssl.SSLContext:
+        """For HTTP. Python calls back at each handshake, whether or not the caller names a host."""
+        context = self._context
+        context.sni_callback = lambda connection, *_: setattr(connection, "context", self._context)
+        return context
+
+    def _new_context(self) -> ssl.SSLContext:
+        ca, cert, key = self._files
+        assert cert
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(cert, key)
+        if ca:
+            context.verify_mode = ssl.CERT_REQUIRED
+            context.load_verify_locations(ca)
+        # A resumed session would skip the check against a CA that has since been replaced.
+        context.num_tickets = 0
+        context.options |= ssl.OP_NO_TICKET
+        return context
 
     def _fetch(self) -> Any:
         if (tls := self._tls) is self._given:
@@ -51,9 +72,9 @@ class Certificates:
 
     def _reload(self) -> None:
         try:
-            self._tls = read_tls(*self._files)
+            self._tls, self._context = read_tls(*self._files), self._new_context()
             _log.info("loaded new certificates")
-        except InputError as error:
+        except (InputError, OSError) as error:
             _log.error("keeping the old certificates: %s", error)
 
 

@@ -6,6 +6,7 @@ import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import grpc
 
@@ -21,6 +22,9 @@ from dropweights.server.grpc.servicer import InferenceServicer
 from dropweights.server.settings import Settings
 from dropweights.server.uploads import Uploads
 
+if TYPE_CHECKING:
+    from dropweights.server.http.service import HttpService
+
 _FLUSH_SECONDS = 2.0
 """For the last answers to reach their callers, before watchers of health are cut off."""
 
@@ -34,6 +38,7 @@ class Listening:
     address: str
     metrics_address: str
     probe_address: str | None
+    http_address: str | None
     models: list[str]
 
 
@@ -66,14 +71,22 @@ async def running(
             await probes.start()
             stopping.push_async_callback(probes.stop, None)
 
+        http = http_address = None
+        if settings.http_port is not None:
+            from dropweights.server.http.service import HttpService
+
+            http = HttpService(engine, uploads, settings, tokens, traced=observed.traced)
+            stopping.push_async_callback(http.stop)
+            http_address = await http.start(settings.http_port, certificates)
+
         chores = [health.follow(), uploads.watch(), servicer.watch()]
         chores += [part.watch.run() for part in (certificates, tokens) if part]
         chores += [_reload_on(reload, engine, metrics)] if reload else []
         for chore in chores:
             stopping.callback(asyncio.create_task(chore).cancel)
         await server.start()
-        stopping.push_async_callback(_drain, settings, server, servicer, health)
-        yield Listening(api_address, metrics_address, probe_address, _names(engine))
+        stopping.push_async_callback(_drain, settings, server, servicer, health, http)
+        yield Listening(api_address, metrics_address, probe_address, http_address, _names(engine))
 
 
 def _names(engine: Engine) -> list[str]:
@@ -92,12 +105,18 @@ async def _reload_on(asked: asyncio.Event, engine: Engine, metrics: ServerMetric
 
 
 async def _drain(
-    settings: Settings, server: grpc.aio.Server, servicer: InferenceServicer, health: Health
+    settings: Settings,
+    server: grpc.aio.Server,
+    servicer: InferenceServicer,
+    health: Health,
+    http: "HttpService | None",
 ) -> None:
     _log.info("draining")
     await health.drain()
+    if http:
+        http.draining = True
     await asyncio.sleep(settings.drain_delay)
-    stopped = asyncio.create_task(server.stop(settings.grace))
+    stopped = asyncio.gather(server.stop(settings.grace), *([http.stop()] if http else []))
     answered = asyncio.create_task(servicer.drain())
     await asyncio.wait([answered], timeout=settings.grace)
     if answered.cancel():

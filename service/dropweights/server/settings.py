@@ -22,6 +22,7 @@ class Settings(ObservedSettings):
     host: str = Field(default="127.0.0.1", min_length=1)
     port: Port = 50051
     metrics_port: Port = 9464
+    http_port: Port | None = None
     probe_port: Port | None = None
 
     tls_cert: Path | None = None

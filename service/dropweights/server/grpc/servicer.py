@@ -16,10 +16,10 @@ from dropweights.server.authentication import Tokens, identify
 from dropweights.server.grpc import messages
 from dropweights.server.grpc.status import Context, abort
 from dropweights.server.grpc.streams import ServedStream
+from dropweights.server.listing import list_models
 from dropweights.server.settings import Settings
 from dropweights.server.uploads import Uploads
 from dropweights.v1 import inference_pb2 as pb
-from dropweights.v1 import wire
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
 
@@ -112,27 +112,7 @@ class InferenceServicer:
     async def ListModels(
         self, request: pb.ListModelsRequest, context: Context
     ) -> pb.ListModelsResponse:
-        listing = pb.ListModelsResponse(max_image_bytes=self._settings.max_bytes)
-        for served in self._engine.models:
-            manifest = served.release.manifest
-            listing.models.add(
-                name=served.name,
-                version=served.number,
-                versions=self._engine.models.versions(served.name),
-                task=manifest.task.kind,
-                classes=manifest.classes,
-                members=manifest.members,
-                passes=manifest.passes,
-                modalities=manifest.modalities,
-                certificate=wire.to_certificate(manifest.summary()),
-                release=served.release.hash,
-                eligibility=manifest.eligibility.model_dump_json(),
-                class_codes={
-                    name: pb.Code(**code.model_dump())
-                    for name, code in manifest.class_codes.items()
-                },
-            )
-        return listing
+        return list_models(self._engine, self._settings)
 
     async def _receive(self, context: Context) -> Job | DropweightsError:
         call, received = self._describe(context, bulk=False), monotonic()
