@@ -178,6 +178,37 @@ def test_a_batch_size_that_is_free_only_in_name_is_freed(tmp_path):
     assert_matches(imported(tmp_path / "net.onnx"), [network], "fc")
 
 
+@pytest.mark.parametrize(("ir", "opset"), [(3, 8), (8, 13), (10, 22), (11, 23)])
+@pytest.mark.parametrize(
+    "dense", ["y = MatMul(x, w) z = Add(y, b)", "z = Gemm<alpha=0.5, beta=2.0>(x, w, b)"]
+)
+def test_a_graph_with_unnamed_nodes_and_inputs_first_weights(ir, opset, dense, tmp_path):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: {ir}, opset_import: ["": {opset}]>
+        net (float[?, 32, 32, 3] pixels, float[8, 3, 3, 3] k, float[8, 3] w, float[3] b)
+            => (float[?, 3] logits) {{
+            first = Transpose<perm=[0, 3, 1, 2]>(pixels)
+            maps = Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(first, k)
+            active = Relu(maps)
+            pooled = GlobalAveragePool(active)
+            x = Flatten(pooled)
+            {dense}
+            logits = Softmax(z)
+        }}""")
+    rng, shapes = np.random.default_rng(0), {"k": (8, 3, 3, 3), "w": (8, 3), "b": (3,)}
+    arrays = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, arrays.values(), arrays))
+    onnx.save(model, tmp_path / "net.onnx")
+    graphs = imported(tmp_path / "net.onnx")
+
+    x = nn.functional.pad(torch.tensor(SCALING.applied(PIXELS)), (0, 1, 0, 1))
+    x = nn.functional.conv2d(x, torch.tensor(arrays["k"]), stride=2).relu().mean((2, 3)).numpy()
+    (masks,), (alpha, beta) = graphs.masks.values(), (0.5, 2) if "Gemm" in dense else (1, 1)
+    expected = alpha * np.einsum("bi,io,toi->bto", x, arrays["w"], masks) / 0.8 + beta * arrays["b"]
+    logits = open_session(graphs.bound).run(["logits"], {"pixels": PIXELS})[0]
+    np.testing.assert_allclose(logits[:, 0], expected, atol=1e-4)
+
+
 def test_one_of_several_outputs_can_be_chosen(tmp_path):
     network = made(resnet)
     both = Then(network, lambda y: (y.argmax(1), y))
