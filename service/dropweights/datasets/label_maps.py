@@ -16,6 +16,7 @@ from dropweights.errors import ImageError, InputError
 from dropweights.imaging.arrays import Array
 from dropweights.imaging.decoding import tiff_raster
 from dropweights.imaging.formats import recognise
+from dropweights.imaging.quiet import quiet
 from dropweights.limits import DEFAULT_LIMITS
 
 Mask = NDArray[np.uint8]
@@ -117,7 +118,7 @@ def _load(path: Path, shape: tuple[int, ...], name: str) -> _Drawing:
 
 
 def _has_palette(data: bytes) -> bool:
-    with suppress(OSError), Image.open(BytesIO(data), formats=["TIFF"]) as file:
+    with suppress(OSError), quiet(), Image.open(BytesIO(data), formats=["TIFF"]) as file:
         return file.mode == "P"
     return False
 
