@@ -34,7 +34,7 @@ def rows() -> Iterator[Row]:
     files = [inputs.jpeg() for _ in range(200)]
     with TemporaryDirectory() as scratch:
         data = inputs.labelled(Path(scratch, "data"), 400)
-        for model in ("paper-cnn", "brain-mri"):
+        for model in ("paper-cnn", "small-cnn"):
             run, exact, lowered = (Path(scratch, model, it) for it in ("run", "fp32", "int8"))
             command("train", model, "--data", data, "--out", run, "--epochs", 4)
             for repository in (exact, lowered):

@@ -18,7 +18,7 @@ from dropweights.release.manifest import Precision
 
 SUBJECTS = {
     "paper-cnn": partial(built_in, "paper-cnn"),
-    "brain-mri": partial(built_in, "brain-mri"),
+    "small-cnn": partial(built_in, "small-cnn"),
     "resnet-50": partial(resnet, shared=False),
     "resnet-50-shared": partial(resnet, shared=True),
 }
@@ -93,7 +93,7 @@ def _compare(
 def _served(subject: Subject, device: str, precision: Precision) -> Contender | None:
     """Our graph, if ONNX Runtime can be had on this device."""
     missing = [
-        name for name in ("loky", "onnxruntime", "onnxscript", "scipy") if not find_spec(name)
+        name for name in ("joblib", "onnxruntime", "onnxscript", "scipy") if not find_spec(name)
     ]
     try:
         if not missing:

@@ -29,7 +29,7 @@ MASKS = {
 def rows() -> Iterator[Row]:
     torch.set_num_threads(available_cores())
     yield Row("every contender's share of the CPU, threads", available_cores())
-    for name in ("paper-cnn", "brain-mri"):
+    for name in ("paper-cnn", "small-cnn"):
         subject = built_in(name)
         expert = Expert(subject, "cpu", torch.float32)
         field = {

@@ -1,4 +1,4 @@
-"""Training, export, calibration, evaluation and saliency, on the `brain-mri` recipe.
+"""Training, export, calibration, evaluation and saliency, on the `small-cnn` recipe.
 
 A command's time includes its start. The floor of training is decoding plus a bare optimiser loop.
 That of saliency is one gradient per member and pass. The others' is decoding plus the bare graph.
@@ -26,7 +26,7 @@ from dropweights_export.nn.networks import build_ensemble
 from dropweights_export.recipes.schema import load_recipe
 from dropweights_export.training.devices import mixed_precision
 
-MODEL = "brain-mri"
+MODEL = "small-cnn"
 SIZES = {224: 400, 1024: 100}
 """How many images there usually are, by their side."""
 PASSES = 2
@@ -47,7 +47,9 @@ def _on_images(folder: Path, side: int, images: int) -> Iterator[Row]:
         for name in ("own", "site")
     )
     files, fresh = sorted(site[0].parent.glob("*.jpg")), (folder / str(n) for n in count())
-    graph, runs = partial(bare_graph, Predictor(MODEL), files), {}
+    command("train", MODEL, "--data", own[0], "--epochs", 1, "--out", folder / "run")
+    command("export", folder / "run", "--to", folder)
+    graph, runs = partial(bare_graph, Predictor(folder / MODEL), files), {}
 
     def train(size: int) -> tuple[object, ...]:
         runs[size] = next(fresh)
@@ -57,7 +59,7 @@ def _on_images(folder: Path, side: int, images: int) -> Iterator[Row]:
         return "export", runs[size], "--to", next(fresh)
 
     def on_site(name: str, output: str, size: int) -> tuple[object, ...]:
-        return name, "--model", MODEL, "--data", site[size], output, f"{next(fresh)}.html"
+        return name, "--model", folder / MODEL, "--data", site[size], output, f"{next(fresh)}.html"
 
     def explain(size: int) -> tuple[object, ...]:
         output = ("--output", f"{next(fresh)}.png")
