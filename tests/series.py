@@ -5,6 +5,8 @@ import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 from scipy.spatial.transform import Rotation
 
+from tests.shapes import CLASSES, draw_shape
+
 RAS = np.diag([-1.0, -1, 1, 1])
 
 
@@ -114,3 +116,27 @@ def on_grid(array, own, wanted, shape):
     np.testing.assert_allclose(places, places.round(), atol=1e-3)
     assert places.round().min() == 0
     return array[tuple(places.round().astype(int))].reshape(shape)
+
+
+def shapes_volume(labels, seed=0):
+    """A slice for each label of the `shapes` model, and a blank one for None."""
+    rng = np.random.default_rng(seed)
+    return np.array([draw_shape(it, rng) if it else np.zeros((48, 48), np.uint8) for it in labels])
+
+
+def write_labelled_series(folder, count, seed=0):
+    """Series of discs, which stand for healthy slices, with one or two of a ring or a square."""
+    rng, rows = np.random.default_rng(seed), ["path,label,group"]
+    for number in range(count):
+        labels, label = ["disc"] * 8, CLASSES[number % 3]
+        labels[(at := rng.integers(7)) : at + 1 + number % 2] = [label] * (1 + number % 2)
+        volume = shapes_volume([None, *labels], rng)
+        if number % 20 == 0:
+            path = write_dicom(folder / f"{number:03}", dicom_slices(volume))
+        elif number % 20 == 1:
+            path = write_enhanced(folder / f"{number:03}.dcm", volume)
+        else:
+            path = write_nifti(folder / f"{number:03}.nii", volume)
+        rows.append(f"{path.name},{label},patient-{seed}-{number}")
+    (folder / "manifest.csv").write_text("\n".join(rows))
+    return folder

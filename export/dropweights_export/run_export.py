@@ -11,7 +11,7 @@ import numpy as np
 from torch import nn
 
 from dropweights.calibration.build import Images, Role
-from dropweights.calibration.collection import file_hash
+from dropweights.calibration.collection import source_hash
 from dropweights.calibration.new_model import describe, release_graphs
 from dropweights.datasets.examples import Example, read_examples
 from dropweights.errors import InputError
@@ -120,7 +120,7 @@ def _bound(ensemble: nn.Module, preprocessing: Preprocessing, passes: int, seed:
 
 def _find_again(run: Run, examples: Sequence[Example], data: Path) -> dict[Role, list[Example]]:
     """The run's images, found by their content, with the labels and groups that the run had."""
-    files = {file_hash(example.path): example for example in examples}
+    files = {source_hash(example): example for example in examples}
     if lost := sum(image.file not in files for image in run.images):
         raise InputError(
             f"{lost} of the run's {len(run.images)} images are no longer in {data}; "

@@ -8,14 +8,18 @@ from itertools import islice
 import numpy as np
 
 from dropweights.cores import available_cores
-from dropweights.errors import DropweightsError
+from dropweights.errors import DropweightsError, ImageError
 from dropweights.imaging.arrays import Array
+from dropweights.imaging.checks import BlankImageError
 from dropweights.imaging.decoding import decode
 from dropweights.imaging.faults import explain, guarded
 from dropweights.imaging.geometry import Regridding
 from dropweights.imaging.header import Header
 from dropweights.imaging.preprocessing import Pixels, Preprocessing
 from dropweights.imaging.rules import regridding_for, to_model_input
+from dropweights.imaging.scan import Scan
+from dropweights.imaging.series.reading import read_slices
+from dropweights.imaging.series.stack import Series
 from dropweights.imaging.sources import ImageSource
 from dropweights.limits import DEFAULT_LIMITS, Limits
 
@@ -98,6 +102,29 @@ def prepare_batches(
     with ThreadPoolExecutor(available_cores()) as pool:
         for batch in batches(images, size):
             yield list(pool.map(lambda it: attempt(it, preprocessing, frame, limits), batch))
+
+
+def prepare_slices(
+    series: Series, preprocessing: Preprocessing, limits: Limits
+) -> Iterator[dict[int, ModelInput]]:
+    """Batches of a series' slices for a 2D model, by their place in it, without the blank ones."""
+
+    def unless_blank(scan: Scan) -> ModelInput | None:
+        try:
+            pixels = to_model_input(scan, preprocessing)
+        except BlankImageError:
+            return None
+        return ModelInput(pixels, scan.header, regridding_for(scan, preprocessing))
+
+    start, blank = 0, True
+    channels, format_1 = preprocessing.source_channels, preprocessing.format_1
+    for group in read_slices(series, unless_blank, limits, channels, format_1):
+        if batch := {place: item for place, item in enumerate(group, start) if item}:
+            blank = False
+            yield batch
+        start += len(group)
+    if blank:
+        raise ImageError("every slice of the series is blank")
 
 
 def stack(inputs: Sequence[ModelInput]) -> Pixels:

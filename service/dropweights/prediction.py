@@ -1,7 +1,8 @@
 """The answer about one image or series, as every interface returns it."""
 
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
 
 from dropweights.certificate import CertificateSummary
 
@@ -126,6 +127,15 @@ class Prediction:
     volumes_ml: dict[str, Volume] | None = None
     answer_id: str = field(default="", compare=False)
 
+    def referred(self, reasons: Iterable[Reason]) -> Self:
+        """This answer, its findings and its slices, each referred for these reasons as well."""
+        more = set(reasons)
+        return replace(
+            _referred(self, more),
+            findings=self.findings and {k: _referred(it, more) for k, it in self.findings.items()},
+            slices=self.slices and [each.referred(more) for each in self.slices],
+        )
+
     def json_form(self) -> dict[str, Any]:
         """What `pydantic_core.to_json` needs for the one JSON form. A mask is only described."""
         form = {key: getattr(self, key) for key in _ALWAYS}
@@ -141,6 +151,14 @@ class Prediction:
         if self.slices:
             form["slices"] = [each.json_form() for each in self.slices]
         return form
+
+
+Decided = TypeVar("Decided", bound=Finding | Prediction)
+
+
+def _referred(answer: Decided, more: set[Reason]) -> Decided:
+    reasons = [why for why in get_args(Reason) if why in more or why in answer.reasons]
+    return replace(answer, decision="refer", reasons=reasons)
 
 
 _IF_SET = ("answer_id", "request_id", "samples", "findings", "volumes_ml")

@@ -3,16 +3,21 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from operator import length_hint
 from os import PathLike
+from typing import cast
 
+from dropweights.answers import predictions
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.backends.lanes import FEWEST_IMAGES, lane_of, side_by_side
 from dropweights.backends.protocol import Backend, Outputs
 from dropweights.certificate import SUPERSEDED_NOTICE
 from dropweights.errors import DropweightsError, ImageError, ReleaseError
 from dropweights.imaging.preprocessing import Pixels
+from dropweights.imaging.series.search import SeriesSource, one_series
+from dropweights.imaging.series.stack import Series
 from dropweights.imaging.sources import ImageSource, check_several
 from dropweights.inputs import ModelInput, attempt, batches, prepare, prepare_batches
 from dropweights.limits import DEFAULT_LIMITS, Limits
@@ -21,8 +26,8 @@ from dropweights.prediction import MapName, Prediction
 from dropweights.release.canary import disagreement, thinned
 from dropweights.release.repository import find_release
 from dropweights.release.store import BOUND_GRAPH, Release
+from dropweights.slice_answers import SliceBySlice
 from dropweights.tasks.base import GraphRunner
-from dropweights.uncertainty.measures import Floats
 
 _log = logging.getLogger(__name__)
 
@@ -51,7 +56,7 @@ class Predictor:
         self.manifest = self.release.manifest
         self.limits = limits
         self.policy = Policy(self.manifest, self.release.novelty())
-        self.task, self.certificate = self.policy.task, self.manifest.summary()
+        self.task, self.certificate = self.policy.task, self.policy.summary
         if self.certificate.superseded:
             _log.warning("%s: %s", self.release, SUPERSEDED_NOTICE)
         self._backend = backend or EmbeddedBackend(
@@ -98,6 +103,16 @@ class Predictor:
         for answers in side_by_side(work, batches(images)):
             yield from answers
 
+    def predict_series(
+        self, source: SeriesSource, *, samples: bool = False, maps: Collection[MapName] = ()
+    ) -> Prediction:
+        """One answer for a series' folder or files, or for a multi-frame or NIfTI file.
+
+        A 3D model reads the whole volume, and a 2D model goes slice by slice.
+        """
+        self.task.check_request(maps, samples)
+        return self.answer_series(one_series(source, self.limits), samples, maps)
+
     @cached_property
     def lane(self) -> "Predictor | None":
         """The same model on its caller's thread alone, if batches gain by running side by side."""
@@ -131,41 +146,24 @@ class Predictor:
 
         `samples` says which of them carry their passes. A caller's own `run` may wrap ours.
         """
-        manifest = self.manifest
         inference = self.task.infer(run or self.run, inputs, maps, self.limits)
-        decisions = self.policy.decide(inference.arrays, [item.header for item in inputs])
-        assessment, masks = decisions.assessment, inference.segmentations
-        measures, passes = assessment.measures, assessment.samples
+        headers = [item.header for item in inputs]
+        return predictions(self.policy, self.release.hash, inference, headers, samples)
 
-        def by_class(values: Floats) -> list[dict[str, float]]:
-            return [dict(zip(manifest.classes, row, strict=True)) for row in values.tolist()]
-
-        means = by_class(measures.probabilities)
-        deviations = by_class(measures.standard_deviation)
-        errors = by_class(measures.standard_error)
-        scores, novelty = assessment.scores.max(axis=1).tolist(), decisions.novelty.tolist()
-        described = self.task.describe(assessment, decisions.by_question)
-        return [
-            Prediction(
-                model=manifest.name,
-                version=manifest.version,
-                release=self.release.hash,
-                task=manifest.task.kind,
-                probabilities=means[index],
-                standard_deviation=deviations[index],
-                standard_error=errors[index],
-                score=scores[index],
-                novelty=novelty[index],
-                decision="refer" if reasons else "accept",
-                reasons=reasons,
-                failed_rule=decisions.failed_rules[index],
-                certificate=self.certificate,
-                samples=passes[index].tolist() if passes is not None and samples[index] else None,
-                segmentation=masks[index] if masks else None,
-                **own,
-            )
-            for index, (reasons, own) in enumerate(zip(decisions.reasons, described, strict=True))
-        ]
+    def answer_series(
+        self,
+        series: Series,
+        samples: bool = False,
+        maps: Collection[MapName] = (),
+        run: GraphRunner | None = None,
+    ) -> Prediction:
+        """Like `answer`, for a series that is within the limits."""
+        if self.manifest.reads_volumes:
+            (found,) = self.answer([self.prepare(cast(ImageSource, series))], [samples], maps, run)
+        else:
+            slices = SliceBySlice(self.policy, self.release.hash, run or self.run, self.limits)
+            found = slices.answer(series, samples, maps)
+        return replace(found, series=series.name)
 
     def check_canary(self) -> None:
         """Raise `ReleaseError` unless the backend reproduces the release's stored logits."""

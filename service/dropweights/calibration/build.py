@@ -46,7 +46,7 @@ class Images:
 
     def of(self, role: Role) -> list[Example]:
         """In order of path, so that not even rounding depends on the order of a manifest's rows."""
-        return sorted(self.roles.get(role, ()), key=lambda example: example.path)
+        return sorted(self.roles.get(role, ()), key=lambda it: (it.path, it.frame or 0))
 
 
 def build_release(
@@ -82,7 +82,7 @@ def build_release(
     draft_policy = Policy(draft, novelty or _fit_novelty(familiar, images.unfamiliar))
     policy = fit(draft_policy, observed["validation"].sample, observed["calibration"].sample)
     if if_uncertified:
-        _keep_certified(policy.manifest, repository, if_uncertified)
+        keep_certified(policy.manifest, repository, if_uncertified)
 
     held_out = list[HeldOut]()
     for split, examples in images.reported.items():
@@ -106,12 +106,13 @@ def _fit_novelty(parts: Sequence[Observed], unfamiliar: float) -> Novelty:
     return fit_novelty(features, np.concatenate(groups), unfamiliar)
 
 
-def _keep_certified(manifest: Manifest, repository: Path, advice: str) -> None:
+def keep_certified(manifest: Manifest, repository: Path, advice: str) -> None:
     """A server takes up the newest version whenever it restarts."""
     folder, certificate = repository / manifest.name, manifest.certificate
     if not certificate.certified and versions(folder):
         newest = open_version(folder)
-        if newest.manifest.certificate.certified:
+        before = newest.manifest.for_series() if certificate.per_series else newest.manifest
+        if before.certificate.certified:
             raise InputError(
                 f"cannot certify: {certificate.shortfall}. Nothing was written, and "
                 f"{newest.folder} is still the newest version; {advice}"

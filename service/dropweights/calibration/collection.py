@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from dropweights.datasets.examples import Example
 from dropweights.datasets.splits import group_indices, merge_copies
 from dropweights.errors import ImageError, InputError
+from dropweights.imaging.files import find_images
 from dropweights.imaging.header import Header
 from dropweights.imaging.preprocessing import Preprocessing
 from dropweights.inputs import ModelInput, prepare_batches
@@ -100,7 +101,7 @@ def readable_batches(
 ) -> Iterator[Batch]:
     """Decode in order, adding the images that cannot be read to `failures`."""
     remaining = iter(examples)
-    for items in prepare_batches((example.path for example in examples), preprocessing):
+    for items in prepare_batches((example.source for example in examples), preprocessing):
         pairs = list(zip(items, remaining, strict=False))
         for item in items:  # A fault of our own says nothing about the image, so it stops the run.
             if not isinstance(item, ModelInput | ImageError):
@@ -131,8 +132,31 @@ def unreadable(failures: Failures) -> InputError:
 
 
 def content_hashes(example: Example, item: ModelInput) -> tuple[int, int]:
-    pixels = hashlib.sha256(item.pixels.tobytes())
-    return file_hash(example.path), int.from_bytes(pixels.digest()[:8])
+    return source_hash(example), pixel_hash(item)
+
+
+def pixel_hash(item: ModelInput) -> int:
+    return _short_hash(item.pixels.tobytes())
+
+
+def source_hash(example: Example) -> int:
+    """Of the example's file, of its frame of that file, or of the images in its folder."""
+    if example.path.is_dir():
+        files = sorted(map(file_hash, find_images([example.path]).files))
+        return _short_hash(str(files).encode())
+    if example.frame is None:
+        return file_hash(example.path)
+    whole = _remembered_hash(example.path, example.path.stat().st_mtime_ns)
+    return _short_hash(f"{whole} {example.frame}".encode())
+
+
+@lru_cache(maxsize=4096)  # Each of a file's frames may be an example.
+def _remembered_hash(path: Path, modified: int) -> int:
+    return file_hash(path)
+
+
+def _short_hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
 def among(hashes: NDArray[np.uint64], known: NDArray[np.uint64]) -> NDArray[np.bool_]:

@@ -90,5 +90,5 @@ def _spread(examples: Sequence[Example], count: int) -> list[Example]:
 def _batches(examples: Sequence[Example], draft: Manifest) -> Iterator[Pixels]:
     rule = draft.preprocessing
     for start in range(0, len(examples), BATCH):
-        inputs = [prepare(it.path, rule) for it in examples[start : start + BATCH]]
+        inputs = [prepare(it.source, rule) for it in examples[start : start + BATCH]]
         yield np.array([as_tile(item.pixels, rule.shape) for item in inputs])

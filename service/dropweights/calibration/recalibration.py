@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dropweights.calibration.build import Images, build_release
+from dropweights.calibration.series_certificate import certify_series
+from dropweights.calibration.series_rows import are_series
 from dropweights.calibration.site_data import check_enough, request
 from dropweights.datasets.examples import Example
+from dropweights.errors import InputError
 from dropweights.imaging.eligibility import Eligibility
 from dropweights.release.binding import bind
 from dropweights.release.manifest import Manifest, Target
@@ -34,12 +37,25 @@ def recalibrate(
 ) -> Release:
     """Keep the weights and the novelty check; fit everything else in the certificate anew.
 
+    Examples that are series certify a 2D classifier's roll-up instead, and change nothing else.
     `eligibility` replaces those of the release's rules that it names.
     `independent` states that each image without a group comes from a different patient.
     Without `allow_uncertified`, a version that refers everything may not outrank a certified one.
     """
     old = release.manifest
     passes, notes = passes or old.passes, old.notes
+    check_target(old.task.kind, target, old.classes)
+    asked = request(examples, target, calibration_set, independent, "--independent")
+    advice = "evaluate it on these images, and pass --allow-uncertified if it should stop accepting"
+    if_uncertified = None if allow_uncertified else advice
+    if are_series(examples, old):
+        if passes != old.passes or eligibility:
+            raise InputError(
+                "the slices' certificate holds only for its own passes and eligibility rules; "
+                "change those in a calibration on single images, and then calibrate on series"
+            )
+        return certify_series(release, examples, repository, asked, if_uncertified)
+
     if notes and not notes.startswith(_INHERITED):
         notes = _INHERITED + notes
     # A release of format 1 checked only the modality, and gains the default rules.
@@ -56,22 +72,21 @@ def recalibrate(
             "task": old.task.model_dump(exclude={"dice"}),
             "eligibility": rules,
             "passes": passes,
-            "certificate": request(examples, target, calibration_set, independent, "--independent"),
+            "certificate": asked,
+            "series": old.series if (passes, rules) == (old.passes, old.eligibility) else None,
             "held_out": (),
             "notes": notes,
         }
     )
-    check_target(draft.task.kind, target, draft.classes)
     check_enough(examples, draft)
 
     same = passes == old.passes
     masks = release.masks() if same else draw_masks(old.masked_layers, passes, old.mask_seed)
-    advice = "evaluate it on these images, and pass --allow-uncertified if it should stop accepting"
     return build_release(
         draft,
         bind(release.graph(EXPLICIT_GRAPH), masks),
         Images({"undivided": examples}, earlier=release.seen()),
         repository,
         novelty=release.novelty(),
-        if_uncertified=None if allow_uncertified else advice,
+        if_uncertified=if_uncertified,
     )

@@ -1,5 +1,6 @@
 """Showing answers: a table for people, JSON lines for programs."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ import typer
 from dropweights.errors import DropweightsError, printable
 from dropweights.prediction import Prediction
 
-Answer = tuple[str, Prediction | DropweightsError, *tuple[dict[str, Path], ...]]
+Name = str | tuple[str, int]
+"""A file or a series' folder, or a file and one of its frames."""
+Answer = tuple[Name, Prediction | DropweightsError, *tuple[dict[str, Path], ...]]
 """An image's name, its answer, and any files that were written for it, by kind."""
 Answers = Iterable[Answer]
 
@@ -22,7 +25,8 @@ def print_json(answers: Answers) -> bool:
 
     good, stdout = True, typer.get_binary_stream("stdout")
     for name, answer, *written in answers:
-        line: dict[str, Any] = {"file": encodable(name)}
+        line: dict[str, Any] = _named(name, "file")
+        line["file"] = encodable(line["file"])
         if isinstance(answer, Prediction):
             line |= answer.json_form()
             if written:
@@ -46,9 +50,12 @@ def print_table(answers: Answers) -> bool:
             if isinstance(answer, Prediction):
                 files = {"written": _braced(written[0])} if written else {}
                 last = answer
-                rows.append({"image": name} | _cells(answer) | files)
+                names = {key: str(it) for key, it in _named(name, "image").items()}
+                names |= {"series": str(answer.series)} if answer.series not in (None, name) else {}
+                rows.append(names | _cells(answer) | files)
             else:
-                typer.echo(printable(f"error: {name}: {answer}"), err=True)
+                where = ", frame ".join(map(str, _named(name, "").values()))
+                typer.echo(printable(f"error: {where}: {answer}"), err=True)
                 failed += 1
     finally:
         if last and rows:
@@ -58,6 +65,10 @@ def print_table(answers: Answers) -> bool:
             f"error: {failed:,} of {failed + len(rows):,} images failed; see above", err=True
         )
     return not failed
+
+
+def _named(name: Name, key: str) -> dict[str, Any]:
+    return {key: name} if isinstance(name, str) else {key: name[0], "frame": name[1]}
 
 
 def _print_rows(rows: list[dict[str, str]], last: Prediction) -> None:
@@ -79,8 +90,15 @@ def _print_rows(rows: list[dict[str, str]], last: Prediction) -> None:
 def _cells(answer: Prediction) -> dict[str, str]:
     """By heading. Means over pixels are small, so they get another decimal."""
     unsure, cells = answer.uncertainty, {"label": answer.label}
+    if answer.slices:
+        labels = Counter(it.label for it in answer.slices if it.failed_rule != "blank")
+        cells["slices"] = ", ".join(f"{count} {label}" for label, count in labels.most_common())
+    for name, volume in (answer.volumes_ml or {}).items():
+        bounded = volume.low is not None and volume.high is not None
+        interval = f" ({volume.low:.2f}–{volume.high:.2f})" if bounded else ""
+        cells[f"{name} (ml)"] = f"{volume.value:.2f}{interval}"
     if found := answer.segmentation:
-        cells["size"] = "{1}×{0}".format(*found.mask.shape)
+        cells["size"] = "×".join(map(str, reversed(found.mask.shape)))
         cells["foreground"] = f"{(found.mask > 0).mean():.1%}"
         cells["score"] = f"{found.score:.3f}"
     elif answer.findings:
@@ -110,6 +128,8 @@ def _braced(files: dict[str, Path]) -> str:
 
 def _footer(answer: Prediction) -> list[str]:
     stated, model = answer.certificate, f"{answer.model} v{answer.version}"
+    if stated.per_series and not stated.certified:
+        return [f"{model} has no certificate for whole series, so it refers every one."]
     first = (
         f"{model}: with {stated.claim(per_finding=bool(answer.findings))} "
         f"({stated.cases} cases from {stated.calibration_set})."

@@ -45,8 +45,12 @@ def calibrate(
     ] = False,
     set_name: target.SetName = "site data",
 ) -> None:
-    """Certify a model on your own labelled images, and write the result as its next version."""
+    """Certify a model on your own labelled images, and write the result as its next version.
+
+    If the rows are whole series, a 2D classifier gets a certificate for its answers per series.
+    """
     from dropweights.calibration.recalibration import recalibrate
+    from dropweights.calibration.series_rows import are_series
     from dropweights.release.repository import find_release, model_folders
 
     # The new version will outrank those in `to`, so it must follow on from them, and not from a
@@ -55,8 +59,9 @@ def calibrate(
         repository = to
     release = find_release(model, version, repository)
     old = release.manifest
-    wanted = target.read_target(context.params, old.capped_classes, old.certificate.target)
     examples = read_split(data, old.task.kind, split, default="calibration")
+    kept = (old.for_series() if are_series(examples, old) else old).certificate.target
+    wanted = target.read_target(context.params, old.capped_classes, kept)
     typer.echo(f"Calibrating {printable(release.folder)}.", err=True)
     announce_release(
         recalibrate(

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from dropweights.cli.answers import print_table
-from dropweights.cli.predict import image_files
+from dropweights.cli.sources import image_files
 
 MODEL = "brain-mri"
 

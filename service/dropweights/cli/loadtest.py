@@ -8,7 +8,7 @@ import typer
 
 from dropweights.cli import connection, options
 from dropweights.cli.messages import report_skip
-from dropweights.cli.predict import image_files
+from dropweights.cli.sources import image_files
 from dropweights.errors import InputError
 
 _CONCURRENCY = 8

@@ -32,8 +32,8 @@ def report_skips(skipped: Iterable[tuple[Path, str]]) -> None:
 
 
 def announce_release(release: "Release") -> None:
-    from dropweights.release.card import describe_certificate
+    from dropweights.release.card import describe_certificate, describe_series
 
     typer.echo(f"Wrote {printable(release.folder)}.")
-    for paragraph in describe_certificate(release.manifest):
+    for paragraph in (*describe_certificate(release.manifest), *describe_series(release.manifest)):
         typer.echo(printable(paragraph))

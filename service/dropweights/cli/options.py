@@ -53,4 +53,28 @@ MaxAnswerBytes = Annotated[
         help="Refuse a segmentation whose mask and maps would exceed this many bytes.",
     ),
 ]
+MaxSeriesBytes = Annotated[
+    int,
+    typer.Option(
+        envvar="DROPWEIGHTS_MAX_SERIES_BYTES",
+        min=1,
+        help="Refuse series larger than this many bytes.",
+    ),
+]
+MaxVoxels = Annotated[
+    int,
+    typer.Option(
+        envvar="DROPWEIGHTS_MAX_VOXELS",
+        min=1,
+        help="Refuse series with more than this many voxels.",
+    ),
+]
+MaxSlices = Annotated[
+    int,
+    typer.Option(
+        envvar="DROPWEIGHTS_MAX_SLICES",
+        min=1,
+        help="Refuse series with more than this many slices.",
+    ),
+]
 To = Annotated[Path, typer.Option(help="The model repository to write the new version to.")]

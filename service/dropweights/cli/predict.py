@@ -2,20 +2,27 @@
 
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 import typer
 
 from dropweights.cli import connection, options
 from dropweights.cli.answers import Answers, print_json, print_table
-from dropweights.cli.messages import report_skips
-from dropweights.errors import InputError
+from dropweights.cli.sources import choose, image_files
+from dropweights.errors import (
+    DeadlineError,
+    DropweightsError,
+    ImageError,
+    InputError,
+    OverloadedError,
+)
 from dropweights.limits import DEFAULT_LIMITS, Limits
-from dropweights.prediction import MapName
+from dropweights.prediction import MapName, Prediction
 
 _MAPS: tuple[MapName, ...] = get_args(MapName)
 
@@ -44,7 +51,21 @@ def predict(
     samples: Annotated[
         bool, typer.Option("--samples", help="With --json, add the probabilities of every pass.")
     ] = False,
-    frame: options.Frame = None,
+    frame: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N|all",
+            help="Which frame of a multi-frame file to use, counted from 0, or all of them.",
+        ),
+    ] = None,
+    series: Annotated[
+        bool,
+        typer.Option(
+            "--series",
+            help="Give one answer per DICOM series, multi-frame file or NIfTI file. "
+            "A 3D model always does.",
+        ),
+    ] = False,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -66,8 +87,11 @@ def predict(
     max_bytes: options.MaxBytes = DEFAULT_LIMITS.max_bytes,
     max_pixels: options.MaxPixels = DEFAULT_LIMITS.max_pixels,
     max_answer_bytes: options.MaxAnswerBytes = DEFAULT_LIMITS.max_answer_bytes,
+    max_series_bytes: options.MaxSeriesBytes = DEFAULT_LIMITS.max_series_bytes,
+    max_voxels: options.MaxVoxels = DEFAULT_LIMITS.max_voxels,
+    max_slices: options.MaxSlices = DEFAULT_LIMITS.max_slices,
 ) -> None:
-    """Predict each image, and accept or refer it. The exit status is 1 if any image failed."""
+    """Predict each image or series, and accept or refer it. The exit status is 1 if any failed."""
     if samples and not json:
         raise InputError("--samples needs --json")
     if server and device:
@@ -77,48 +101,65 @@ def predict(
     if maps and not output:
         raise InputError("--maps needs --output")
     wanted = _map_names(maps) if output else []
-    files, limits = image_files(paths, output), Limits(max_bytes, max_pixels, max_answer_bytes)
+    number, every = _frame_choice(frame)
+    files = image_files(paths, output)
+    limits = Limits(
+        max_bytes, max_pixels, max_answer_bytes, max_series_bytes, max_voxels, max_slices
+    )
     with ExitStack() as cleanup:
         cleanup.enter_context(_orderly_termination())
         if server:
             client = cleanup.enter_context(connection.connect(server, ca, cert, key, token_file))
-            ask = partial(client.predict_many, model, version=version)
+            many = partial(client.predict_many, model, version=version)
+            one = partial(client.predict_series, model, version=version)
+            series |= any(it.reads_volumes for it in client.models() if it.name == model)
         else:
             from dropweights.predictor import Predictor
 
             predictor = Predictor(model, version, repository, device=device or "cpu", limits=limits)
-            ask = partial(predictor.predict_many)
-        ask = partial(ask, frame=frame, samples=samples, maps=wanted)
+            many, one = partial(predictor.predict_many), partial(predictor.predict_series)
+            series |= predictor.manifest.reads_volumes
+        if series and frame is not None:
+            raise InputError("--frame does not apply to a whole series; leave it out")
+        chosen = choose(files, paths, limits, series=series, every_frame=every)
+        ask: Callable[[Iterable[Any]], Iterator[Prediction | DropweightsError]]
+        if series:
+            ask = partial(_in_turn, partial(one, samples=samples, maps=wanted))
+        else:
+            ask = partial(many, frame=number, samples=samples, maps=wanted)
         named: Answers
         if output:
             from dropweights.segmentation.result_files import ResultFiles
 
-            results = ResultFiles(output, files, panel, frame, limits)
-            named = map(results.save, ask(results.sources()))
+            results = ResultFiles(output, chosen.sources, panel, number, limits)
+            saved = zip(chosen.names, map(results.save, ask(results.sources())), strict=True)
+            named = ((name, answer, written) for name, (_, answer, written) in saved)
         else:
-            named = zip(map(str, files), ask(files), strict=True)
+            named = zip(chosen.names, ask(chosen.sources), strict=True)
         show = print_json if json else print_table
-        if not show(named):
+        if not show(chain(chosen.failed, named)):
             raise typer.Exit(1)
 
 
-def image_files(names: Sequence[str], output: Path | None = None) -> list[Path]:
-    """Walk the folders among `names`, and say what is skipped."""
-    from dropweights.imaging.files import find_images
+def _frame_choice(given: str | None) -> tuple[int | None, bool]:
+    """The one frame that was named, and whether all of them were."""
+    if given is None or given.lower() == "all":
+        return None, given is not None
+    try:
+        return int(given), False
+    except ValueError:
+        raise InputError("--frame takes a number from 0 up, or all") from None
 
-    paths = [Path(name) for name in names]
-    found = find_images(paths)
-    files, skipped = found.files, found.skipped
-    if output:
-        from dropweights.segmentation.output_folder import is_result
 
-        results = {path for path in set(files) - set(paths) if is_result(path, output)}
-        skipped += [(path, "a result of an earlier run") for path in sorted(results)]
-        files = [path for path in files if path not in results]
-    report_skips(skipped)
-    if not files:
-        raise InputError(f"there is no image in {', '.join(names)}")
-    return files
+def _in_turn(
+    predict: Callable[[Any], Prediction], sources: Iterable[Any]
+) -> Iterator[Prediction | DropweightsError]:
+    """A failure that every series would share ends the run."""
+    for source in sources:
+        try:
+            yield predict(source)
+        except (ImageError, OverloadedError, DeadlineError) as error:
+            yield error
 
 
 def _map_names(given: list[str] | None) -> list[MapName]:

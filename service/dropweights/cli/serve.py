@@ -85,6 +85,15 @@ def serve(
         int | None,
         _flag("Refuse requests whose mask and maps would exceed this many bytes.", "256 MiB"),
     ] = None,
+    max_series_bytes: Annotated[
+        int | None, _flag("Refuse series of more bytes than this.", "1 GiB")
+    ] = None,
+    max_voxels: Annotated[
+        int | None, _flag("Refuse series of more voxels than this.", "512 × 512 × 1,024")
+    ] = None,
+    max_slices: Annotated[
+        int | None, _flag("Refuse series of more slices than this.", "4096")
+    ] = None,
 ) -> None:
     """Serve releases over gRPC and HTTP. Each flag is also a variable, such as DROPWEIGHTS_PORT."""
     import uvloop

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from dropweights.credentials import File
 from dropweights.errors import DropweightsError, ImageError, InputError, UnknownModelError
 from dropweights.imaging.checks import check_bytes
 from dropweights.imaging.sources import FrameOf, ImageSource, check_several, opened
-from dropweights.limits import Limits
+from dropweights.limits import DEFAULT_LIMITS, Limits
 from dropweights.prediction import MapName, Prediction
 from dropweights.v1 import inference_pb2 as pb
 from dropweights.v1 import wire
+
+if TYPE_CHECKING:
+    from dropweights.imaging.series.search import SeriesSource
 
 STREAM_WINDOW = 64
 """The most images of one stream that await their answer."""
@@ -29,6 +32,7 @@ class Client:
     `timeout` is the seconds allowed for a single call with its retries, and for a stream's server
     to stay silent. A call is repeated until then while the server is unavailable, and a few times
     while it is overloaded. `retries` puts a limit on the number of repeats in both cases.
+    A series gets one more `timeout` for each four million voxels.
     """
 
     def __init__(
@@ -46,7 +50,7 @@ class Client:
         self.link = Link(
             address, ca=ca, cert=cert, key=key, token=token, timeout=timeout, retries=retries
         )
-        self._limit: int | None = None
+        self._known_limits: Limits | None = None
 
     def predict(
         self,
@@ -81,7 +85,7 @@ class Client:
         check_several(images)
         template = wire.to_request(model, version, frame, samples, maps)
         template.patient_id = patient_id
-        limit = self._max_image_bytes
+        limit = self._limits.max_bytes
         # The size of each image that was sent, or the error of one that could not be.
         waiting: deque[int | ImageError] = deque()
         held = 0
@@ -113,6 +117,24 @@ class Client:
             while waiting:
                 yield receive()
 
+    def predict_series(
+        self,
+        model: str,
+        source: "SeriesSource",
+        *,
+        version: int | None = None,
+        samples: bool = False,
+        maps: Collection[MapName] = (),
+        request_id: str = "",
+        patient_id: str = "",
+    ) -> Prediction:
+        """One answer for a series' folder or files, or for a multi-frame or NIfTI file."""
+        from dropweights.client.series import ask_about_series
+
+        request = wire.to_request(model, version, None, samples, maps)
+        request.request_id, request.patient_id = request_id, patient_id
+        return ask_about_series(self.link, request, source, self._limits)
+
     def models(self) -> list[pb.Model]:
         """The models that the server has."""
         return list(self._listing().models)
@@ -130,15 +152,21 @@ class Client:
         return self.link.call(self.link.stub.ListModels, pb.ListModelsRequest())
 
     @property
-    def _max_image_bytes(self) -> int:
+    def _limits(self) -> Limits:
         # Python 3.11's `cached_property` has one lock for all instances, which a hung server holds.
-        if self._limit is None:
-            self._limit = self._listing().max_image_bytes
-        return self._limit
+        if self._known_limits is None:
+            listing = self._listing()
+            self._known_limits = Limits(
+                max_bytes=listing.max_image_bytes,
+                max_series_bytes=max(listing.max_series_bytes, DEFAULT_LIMITS.max_series_bytes),
+                max_voxels=listing.max_voxels,
+                max_slices=listing.max_slices,
+            )
+        return self._known_limits
 
     def _attach(self, image: ImageSource, request: pb.PredictRequest) -> int:
         """Put the image in the request, and return its size in bytes."""
-        limits = Limits(max_bytes=self._max_image_bytes)
+        limits = self._limits
         if isinstance(image, np.ndarray):
             check_bytes(image.nbytes, limits)
             request.pixels.CopyFrom(wire.to_raw_pixels(image))

@@ -43,13 +43,15 @@ def read_examples(
     places = list(placed)
     labels = one_spelling(layout.renamed(example.label) for example in placed.values())
     groups = one_spelling(_groups(list(placed.values())))
-    files: dict[str, tuple[str, Example]] = {}
+    files: dict[tuple[str, int | None], tuple[str, Example]] = {}
     members: dict[str, tuple[str, Example]] = {}
+    films: dict[str, tuple[str, Example]] = {}
     for place, label, group in zip(places, labels, groups, strict=True):
         example = replace(
             placed[place], label=label, group=group or None, mask_values=layout.mask_values
         )
-        first, earlier = files.setdefault(os.path.realpath(example.path), (place, example))
+        file = os.path.realpath(example.path)
+        first, earlier = files.setdefault((file, example.frame), (place, example))
         if first != place:
             if replace(example, path=earlier.path) != earlier:
                 raise InputError(
@@ -58,6 +60,12 @@ def read_examples(
                 )
             if not example.findings:  # Otherwise each of an image's findings may have a row.
                 on_skip(example.path, f"{place} repeats {first}")
+        first, other = films.setdefault(file, (place, example))
+        if (other.group, other.split) != (example.group, example.split):
+            raise InputError(
+                f"{data}: {first} and {place} are frames of one file, with different groups or "
+                "splits; keep each patient's images in one group and split"
+            )
         first, member = members.setdefault(group, (place, example))
         if group and member.split != example.split:
             raise InputError(

@@ -25,6 +25,7 @@ _USUAL_NAMES = {
     "group": "group,patient,patient id,subject,subject id,participant id,person id,mrn,case id,"
     "lesion id",
     "split": "split",
+    "frame": "frame",
 }
 
 
@@ -40,6 +41,7 @@ class Columns(_Strict):
     mask: str | None = None
     group: str | None = None
     split: str | None = None
+    frame: str | None = None
 
     def names(self) -> dict[str, Sequence[str]]:
         """For `read_table`."""

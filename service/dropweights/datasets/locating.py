@@ -3,11 +3,12 @@
 import os
 from collections import defaultdict
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from dropweights.datasets.names import fold
 from dropweights.datasets.pairing import Twins, pair, stem
-from dropweights.imaging.files import find_images
+from dropweights.imaging.files import dicom_files, find_images
 
 
 class Locator:
@@ -22,7 +23,7 @@ class Locator:
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def exactly(self, cell: str) -> Path | None:
-        """The one file that the cell would name on Windows or macOS, if there is one."""
+        """The one file or folder that the cell would name on Windows or macOS, if there is one."""
         given = Path(self._pattern.replace("{}", cell).replace("\\", "/"))
         # Path's own tests raise on a name that is too long; those of os.path answer no.
         if os.path.isfile(path := self.folder / given):  # noqa: PTH113
@@ -34,12 +35,21 @@ class Locator:
             if len(alike) != 1:
                 return None
             path = alike[0]
-        return path if path.is_file() else None
+        return path if path.is_file() or (path.is_dir() and path != self.folder) else None
 
     def images(self, cell: str) -> list[Path]:
-        """Every image that the cell could mean: by its path, or by its name or id at any depth."""
-        if found := self.exactly(cell):
+        """Every image that the cell could mean: by its path, or by its name or id at any depth.
+
+        A folder of DICOM files is a series, unless it only wraps an image that has its name.
+        """
+        found = self.exactly(cell)
+        if found and found.is_file():
             return [found]
+        slices = len(list(islice(dicom_files(found), 2))) if found else 0
+        series = [found] if found and slices else []
+        return series if slices > 1 else self._named(cell) or series
+
+    def _named(self, cell: str) -> list[Path]:
         *folders, name = map(fold, cell.replace("\\", "/").split("/"))
         return [
             path

@@ -1,7 +1,9 @@
 """Examples from a CSV manifest."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from dropweights.datasets.example import Example, OnSkip
@@ -10,7 +12,8 @@ from dropweights.datasets.layout import Layout
 from dropweights.datasets.locating import Locator
 from dropweights.datasets.names import listed, split_name
 from dropweights.datasets.table import Table, read_table
-from dropweights.errors import InputError
+from dropweights.errors import ImageError, InputError
+from dropweights.imaging.series.frames import count_frames
 from dropweights.prediction import TaskKind
 
 _DESCRIBE = "describe the data in a TOML file (see docs/data.md)"
@@ -28,7 +31,7 @@ def from_manifest(layout: Layout, task: TaskKind, on_skip: OnSkip) -> dict[str, 
     needed = ["path"] + [truth] * bool(truth and table.found[truth])
     needed += ["split"] * any(row["split"] for row in table.rows.values())
 
-    placed = {}
+    placed, frames_of = {}, cache(count_frames)
     for line, row in table.rows.items():
         where = f"{file} line {line}"
         if empty := [column for column in needed if not row[str(column)]]:
@@ -43,10 +46,11 @@ def from_manifest(layout: Layout, task: TaskKind, on_skip: OnSkip) -> dict[str, 
         label = row["label"] if truth == "label" else ""
         group = next(filter(None, map(row.get, table.found["group"])), "")
         split = split_name(row["split"]) or None
-        placed[line] = Example(path, label, group, split, mask, columns=row)
+        frame = _frame(row["frame"], path, where, frames_of) if row["frame"] else None
+        placed[line] = Example(path, label, group, split, mask, columns=row, frame=frame)
 
     if task == "multi-label" or (task == "classification" and not table.found["label"]):
-        paths = {line: os.path.realpath(example.path) for line, example in placed.items()}
+        paths = {line: f"{os.path.realpath(it.path)}\0{it.frame}" for line, it in placed.items()}
         named = layout.columns.label or ()
         for line, (label, findings) in read_findings(file, table, paths, named).items():
             if task == "classification" and len(findings.present) != 1:
@@ -70,6 +74,20 @@ def _check_columns(file: Path, table: Table, layout: Layout, task: TaskKind) -> 
             f"{file} has the columns {listed(labels)}, and any could be the label; "
             f"rename the right one to 'label', or {_DESCRIBE}"
         )
+
+
+def _frame(cell: str, path: Path, where: str, frames_of: Callable[[Path], int]) -> int | None:
+    """For a file with one frame, the cell can only say where that frame was taken from."""
+    if path.is_dir():
+        raise InputError(f"{where} has a frame and a folder; name the slice's own file instead")
+    try:
+        count = frames_of(path)
+    except ImageError:  # Decoding says what is wrong.
+        return None
+    number = cell.removesuffix(".0")
+    if count > 1 and not (number.isdecimal() and len(number) < 10 and int(number) < count):
+        raise InputError(f"{where} has the frame {cell!r}; its file has the frames 0..{count - 1}")
+    return int(number) if count > 1 else None
 
 
 def _one(found: list[Path], where: str, wanted: str) -> Path:

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,12 +29,12 @@ def merge_copies(examples: Sequence[Example], hashes: NDArray[np.uint64]) -> lis
     """Give every image a group, such that copies of one image never lie in two.
 
     `hashes` is [images], of their content. An ungrouped image's group is named after its hash,
-    so that no split depends on the order of rows.
+    so that no split depends on the order of rows. The frames of one file share a group.
     """
-    named = [
-        replace(example, group=example.group or f"{UNGROUPED}{content}")
-        for example, content in zip(examples, hashes, strict=True)
-    ]
+    lowest: dict[Path, int] = {}
+    for example, content in zip(examples, hashes.tolist(), strict=True):
+        lowest[example.path] = min(content, lowest.get(example.path, content))
+    named = [replace(it, group=it.group or f"{UNGROUPED}{lowest[it.path]}") for it in examples]
     groups, count = group_indices(named), len(named)
     contents = count + np.unique(hashes, return_inverse=True)[1]
     links = coo_array((np.ones(count), (groups, contents)), shape=(2 * count, 2 * count))

@@ -21,6 +21,9 @@ class Admission:
 
     def __init__(self, settings: EngineSettings) -> None:
         self.max_requests, self.max_bytes = settings.max_pending, settings.max_pending_bytes
+        # Series that are being received leave room for single images.
+        self._series_room = self.max_bytes * _SHARE // (_SHARE + 1)
+        self.max_series_bytes = min(settings.max_series_bytes, self._series_room)
         self.requests = self.request_bytes = self.answer_bytes = 0
         # By model, and under None for all bulk work.
         self._requests: Counter[str | None] = Counter()
@@ -49,6 +52,16 @@ class Admission:
             if too_many or self._bytes[owner] + size > _SHARE * (free_bytes - size):
                 raise OverloadedError(f"the queue of {owner} is full; try again later")
         self._count(owner, 1, size)
+
+    def check_series(self, size: int) -> None:
+        """Refuse so many more bytes of a series that is being received."""
+        if (held := self.request_bytes) + size > self._series_room:
+            raise OverloadedError(f"{held:,} bytes of images are already waiting; try again later")
+
+    def hold(self, size: int) -> None:
+        """Count bytes that are not yet a job's, or with a negative size, stop counting them."""
+        self.request_bytes += size
+        self.notify()
 
     def end_work(self, job: Job, answer_bytes: int) -> None:
         self._count(_owner(job), 0, -job.held_bytes)

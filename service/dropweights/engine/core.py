@@ -177,6 +177,7 @@ class Engine:
             job.drop_large_image()  # The answer may wait long for a slow reader.
             if job.decoded:
                 del job.input
+            job.series = None
             self.admission.end_work(job, size)
             self.count(job.call, job.served.name, status, job.received)
 

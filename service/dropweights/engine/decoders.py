@@ -12,6 +12,7 @@ from dropweights.engine.jobs import Finish, Job
 from dropweights.engine.observers import Observer
 from dropweights.errors import DropweightsError, ImageError, ImageTooLargeError
 from dropweights.imaging.formats import HEAD, recognise
+from dropweights.imaging.series.stack import Series
 from dropweights.inputs import prepare
 from dropweights.limits import Limits
 
@@ -86,6 +87,7 @@ class Decoders:
         request, predictor, start = job.request, job.served.predictor(), monotonic()
         predictor.task.check_request(request.maps, request.samples)
         rule = predictor.manifest.preprocessing
+        assert not isinstance(request.image, Series | list)
         try:
             job.input = prepare(request.image, rule, request.frame, limits)
         except DropweightsError as error:

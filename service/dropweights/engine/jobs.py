@@ -1,6 +1,7 @@
 """One image on its way through the engine."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from dropweights.engine.batching import Batcher
 from dropweights.engine.versions import ServedVersion
 from dropweights.errors import DropweightsError
+from dropweights.imaging.series.stack import Series, Source
 from dropweights.inputs import ModelInput
 from dropweights.prediction import MapName, Prediction
 
@@ -19,13 +21,14 @@ Outcome = Prediction | bytes | DropweightsError
 
 @dataclass(slots=True)
 class Request:
-    """`image` is a file's bytes, or pixels. Version 0 is the pinned one, or else the newest.
+    """`image` is a file's bytes, or pixels, or a whole series or its files' bytes.
 
+    Version 0 is the pinned one, or else the newest.
     `patient_id` takes the place of a DICOM header's, and is never written or logged in clear.
     """
 
     model: str
-    image: bytes | NDArray[Any]
+    image: bytes | NDArray[Any] | Series | list[bytes]
     version: int = 0
     frame: int | None = None
     samples: bool = False
@@ -34,8 +37,35 @@ class Request:
     patient_id: str = field(default="", repr=False)
 
     @property
+    def whole_series(self) -> bool:
+        return isinstance(self.image, Series | list)
+
+    @property
     def size(self) -> int:
-        return len(self.image) if isinstance(self.image, bytes) else self.image.nbytes
+        """The bytes that it holds in memory."""
+        image = self.image
+        if isinstance(image, Series | list):
+            return sum(len(file) for file in _files(image) if isinstance(file, bytes))
+        return len(image) if isinstance(image, bytes) else image.nbytes
+
+    def sha256(self) -> str:
+        """Of the file or pixels. For several files, of their own digests in ascending order."""
+        image = self.image
+        if isinstance(image, Series | list):
+            first, *others = digests = sorted(map(_digest, _files(image)))
+            return (_digest(b"".join(digests)) if others else first).hex()
+        return _digest(image if isinstance(image, bytes) else image.tobytes()).hex()
+
+
+def _files(series: Series | list[bytes]) -> Sequence[Source]:
+    return series.sources if isinstance(series, Series) else series
+
+
+def _digest(file: Source) -> bytes:
+    if isinstance(file, bytes):
+        return hashlib.sha256(file).digest()
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
 
 
 @dataclass(slots=True)
@@ -60,6 +90,7 @@ class Job:
     """`future` gets the outcome as its result, even a failure. Once it is done, work stops.
 
     `held_bytes` is what admission counts for it: first its image and input, and then its answer.
+    Once a `series` is found, `input` holds its header, and no pixels.
     """
 
     request: Request
@@ -74,6 +105,7 @@ class Job:
     had_its_turn: bool = False
     decode_seconds: float = 0
     image_sha256: str = ""
+    series: Series | None = None
     input: ModelInput = field(init=False)
 
     @property

@@ -1,6 +1,7 @@
 """What an engine serves, where its models run, and how much it holds at once."""
 
 import re
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -32,6 +33,9 @@ class EngineSettings(BaseSettings):
     max_bytes: int = Field(default=DEFAULT_LIMITS.max_bytes, ge=1, le=2**30)
     max_pixels: PositiveInt = DEFAULT_LIMITS.max_pixels
     max_answer_bytes: int = Field(default=DEFAULT_LIMITS.max_answer_bytes, ge=1, le=2**30)
+    max_series_bytes: PositiveInt = DEFAULT_LIMITS.max_series_bytes
+    max_voxels: PositiveInt = DEFAULT_LIMITS.max_voxels
+    max_slices: PositiveInt = DEFAULT_LIMITS.max_slices
 
     @field_validator("pin", mode="before")
     @classmethod
@@ -66,4 +70,4 @@ class EngineSettings(BaseSettings):
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.max_bytes, self.max_pixels, self.max_answer_bytes)
+        return Limits(**{it.name: getattr(self, it.name) for it in fields(Limits)})

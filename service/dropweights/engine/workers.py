@@ -9,6 +9,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 
 from dropweights.backends.protocol import Outputs
@@ -19,6 +20,7 @@ from dropweights.engine.decoders import Decoders, looks_small
 from dropweights.engine.faults import StallClock, for_caller
 from dropweights.engine.jobs import Finish, Job, Outcome
 from dropweights.engine.observers import Observer
+from dropweights.engine.series_queue import SeriesQueue
 from dropweights.engine.settings import EngineSettings
 from dropweights.engine.versions import ServedVersion
 from dropweights.errors import DeadlineError, DropweightsError, OverloadedError
@@ -62,9 +64,14 @@ class Workers:
         # At least two, so that one slow file does not hold up every other caller.
         threads = max(2, threads)
         self._decoders = Decoders(ceilings, threads, settings.limits, observers, then, finish)
+        self._series: SeriesQueue | None = None
+        self._open_series = partial(SeriesQueue, settings.limits, observers, self._segment, finish)
 
     def put(self, job: Job) -> None:
-        if self._served.light and looks_small(job.request.image):
+        if job.request.whole_series or self._served.release.manifest.reads_volumes:
+            self._series = self._series or self._open_series()
+            self._series.put(job)
+        elif self._served.light and looks_small(job.request.image):
             self._batch(job)
         else:
             self._decoders.put(job)
@@ -79,9 +86,9 @@ class Workers:
         self.clock.stop()
 
     def close(self) -> None:
-        self._decoders.close()
-        if self._batcher:
-            self._batcher.close()
+        for part in (self._decoders, self._series, self._batcher):
+            if part:
+                part.close()
 
     def _batch(self, job: Job) -> None:
         assert self._batcher
@@ -138,8 +145,12 @@ class Workers:
             running += self.clock.stop()
             return outputs
 
-        samples = [job.request.samples for job in jobs]
-        found = predictor.answer([job.input for job in jobs], samples, jobs[0].request.maps, run)
+        samples, maps = [job.request.samples for job in jobs], jobs[0].request.maps
+        if series := jobs[0].series:
+            whole = predictor.answer_series(series, samples[0], maps, run)
+            found = [whole if jobs[0].request.whole_series else replace(whole, series=None)]
+        else:
+            found = predictor.answer([job.input for job in jobs], samples, maps, run)
         found = [replace(it, answer_id=os.urandom(16).hex()) for it in found]
         answered = list(zip(jobs, found, strict=True))
         for observer in self._observers:

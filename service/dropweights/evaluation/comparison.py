@@ -54,8 +54,10 @@ class Comparison:
 
 def compare(ours: Scored, theirs: Scored, figures: Callable[[Any], Figures]) -> Comparison:
     """Compare each figure that both releases have."""
-    row_of = {example.path: row for row, example in enumerate(theirs.examples)}
-    pairs = [(row, row_of[it.path]) for row, it in enumerate(ours.examples) if it.path in row_of]
+    row_of = {example.source: row for row, example in enumerate(theirs.examples)}
+    pairs = [
+        (row, row_of[it.source]) for row, it in enumerate(ours.examples) if it.source in row_of
+    ]
     if not pairs:
         raise InputError("no image could be read by both models, so they cannot be compared")
     (rows, their_rows), others = np.transpose(pairs), figures(theirs)

@@ -14,6 +14,7 @@ from dropweights.datasets.layout import Columns
 from dropweights.datasets.names import fold, listed, one_spelling, word
 from dropweights.datasets.splits import group_indices
 from dropweights.errors import InputError
+from dropweights.imaging.sources import FrameOf
 
 BLANK, OTHER = "(blank)", "(other)"
 
@@ -29,7 +30,7 @@ class Levels:
     """The subgroups' `names` in the order to show them, and the one `of` each image's file."""
 
     names: list[str]
-    of: dict[Path, str]
+    of: dict[Path | FrameOf, str]
 
 
 def read_levels(examples: Sequence[Example], column: str) -> Levels:
@@ -51,7 +52,7 @@ def read_levels(examples: Sequence[Example], column: str) -> Levels:
     rest = sorted(kept - {*bands, BLANK, OTHER}, key=lambda it: (_number(it) or 0, fold(it)))
     present = set(named)
     names = [name for name in (*bands, *rest, OTHER, BLANK) if name in present]
-    return Levels(names, {it.path: name for it, name in zip(examples, named, strict=True)})
+    return Levels(names, {it.source: name for it, name in zip(examples, named, strict=True)})
 
 
 def _cells(examples: Sequence[Example], column: str) -> list[str]:

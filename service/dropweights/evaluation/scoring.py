@@ -7,9 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from dropweights.calibration.collection import Look, Observed, among, observe
+from dropweights.calibration.series_rows import (
+    any_slice_among,
+    are_series,
+    observe_series,
+    rolled_up,
+)
 from dropweights.datasets.examples import Example
 from dropweights.policy.decision import Decisions
 from dropweights.policy.fitting import judge
+from dropweights.policy.series import roll_up_of, series_policy
 from dropweights.predictor import Predictor
 from dropweights.release.manifest import Manifest
 from dropweights.tasks.base import Outcomes, any_wrong
@@ -60,7 +67,14 @@ class Scored:
 
 
 def score(predictor: Predictor, examples: Sequence[Example], look: Look | None = None) -> Scored:
-    observed = observe(predictor.run, predictor.manifest, examples, look)
-    seen = among(observed["hashes"], predictor.release.seen().all)
-    decisions, outcomes = judge(predictor.policy, observed.sample)
-    return Scored(predictor.manifest, predictor.release.hash, observed, decisions, outcomes, seen)
+    policy, known = predictor.policy, predictor.release.seen().all
+    if are_series(examples, predictor.manifest):
+        policy = series_policy(policy)
+        observed = observe_series(predictor.run, policy, examples)
+        observed = rolled_up(observed, policy.task, roll_up_of(policy.task))
+        seen = any_slice_among(observed, known)
+    else:
+        observed = observe(predictor.run, predictor.manifest, examples, look)
+        seen = among(observed["hashes"], known)
+    decisions, outcomes = judge(policy, observed.sample)
+    return Scored(policy.manifest, predictor.release.hash, observed, decisions, outcomes, seen)

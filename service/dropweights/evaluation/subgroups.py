@@ -31,7 +31,7 @@ def split_by(scored: Scored, columns: Mapping[str, Levels]) -> list[Subgroup]:
     """The checks of all subgroups of all columns are adjusted as one family."""
     found = []
     for column, levels in columns.items():
-        each = np.array([levels.of[example.path] for example in scored.examples])
+        each = np.array([levels.of[example.source] for example in scored.examples])
         members = ((level, each == level) for level in levels.names)
         found += [_of_level(scored, column, level, rows) for level, rows in members if rows.any()]
     family = iter(adjusted([check for subgroup in found for check in subgroup.checks]))

@@ -11,6 +11,10 @@ LOST_JPEG_DATA = re.compile(r"(?i)premature end|bad (huffman|arithmetic) code|in
 _MAX_SIDE = 65_535  # As in DICOM and JPEG. Each row costs memory, however few pixels it has.
 
 
+class BlankImageError(ImageError):
+    """Every pixel shows the same value, which is no fault in one slice of a series."""
+
+
 def damaged(what: str) -> ImageError:
     return ImageError(f"the {what} is truncated or damaged; export or copy the file again")
 

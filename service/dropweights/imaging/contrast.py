@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dropweights.errors import ImageError
 from dropweights.imaging.arrays import Array, eight_bits, extremes, ramp
+from dropweights.imaging.checks import BlankImageError
 
 _CLIPPED = 1000  # One pixel in this many is clipped at each end.
 _SAMPLE = 2**20  # The percentiles of a larger deep image are taken from an even grid of pixels.
@@ -39,7 +39,7 @@ def robust_stretch(values: Array, sparse: bool) -> NDArray[np.uint8]:
 
 def check_not_constant(values: Array) -> None:
     if (values == values[0, 0]).all():
-        raise ImageError("the image is constant: every pixel shows the same value")
+        raise BlankImageError("the image is constant: every pixel shows the same value")
 
 
 def without_hot_pixels(values: Array) -> Array:

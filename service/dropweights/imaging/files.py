@@ -1,7 +1,7 @@
 """Finding images on disk, and telling whose they are."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -98,9 +98,18 @@ def _other_content(path: Path) -> str | None:
     return None
 
 
+def dicom_files(folder: Path) -> Iterator[Path]:
+    """Those in a folder and below it, lazily."""
+    for path in folder.rglob("[!.]*"):
+        with suppress(OSError):
+            if path.name.upper() != "DICOMDIR" and recognise(_start(path, HEAD)) == "DICOM":
+                yield path
+
+
 def patient_id(path: Path) -> str | None:
-    """A DICOM file's Patient ID, or None. It is for grouping in memory: never show or store it."""
+    """The Patient ID of a DICOM file or a series' folder. Never show or store it."""
     try:
+        path = next(dicom_files(path), path) if path.is_dir() else path
         if recognise(_start(path, HEAD)) != "DICOM":
             return None
     except (OSError, ValueError):

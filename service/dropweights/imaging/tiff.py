@@ -35,13 +35,9 @@ def read_tiff(data: bytes, frame: int | None, limits: Limits, all_channels: bool
 
     With `all_channels` and no `frame`, the pages of a file are taken as the channels of one image.
     """
-    # These formats make tifffile replace pages with lighter objects that have no tags.
-    with TiffFile(BytesIO(data), is_lsm=False, is_ndpi=False, is_scanimage=False) as file:
-        pages = _full_size([page.aspage() for page in file.pages])
-        imagej = file.imagej_metadata or {}
-        # Past 4 GB, ImageJ describes only the first image and writes the others after it.
-        count = len(pages) if len(pages) > 1 else max(1, int(imagej.get("images", 1)))
-        first = pages[0]
+    with _open(data) as file:
+        pages, count = _pages(file)
+        first, imagej = pages[0], file.imagej_metadata or {}
 
         def read(index: int) -> Raster:
             page, skipped = (pages[index], 0) if len(pages) > 1 else (first, index)
@@ -63,6 +59,25 @@ def read_tiff(data: bytes, frame: int | None, limits: Limits, all_channels: bool
             return raster
         channel = choose_frame(frame, raster.pixels.shape[2], "channels")
         return replace(raster, pixels=raster.pixels[..., channel])
+
+
+def count_pages(data: bytes) -> int:
+    """Call it in a worker."""
+    with _open(data) as file:
+        return _pages(file)[1]
+
+
+def _open(data: bytes) -> TiffFile:
+    # These formats make tifffile replace pages with lighter objects that have no tags.
+    return TiffFile(BytesIO(data), is_lsm=False, is_ndpi=False, is_scanimage=False)
+
+
+def _pages(file: TiffFile) -> tuple[list[TiffPage], int]:
+    """The pages that are described, and how many there are."""
+    pages = _full_size([page.aspage() for page in file.pages])
+    # Past 4 GB, ImageJ describes only the first image and writes the others after it.
+    stated = (file.imagej_metadata or {}).get("images", 1)
+    return pages, len(pages) if len(pages) > 1 else max(1, int(stated))
 
 
 @interpreting("TIFF header")

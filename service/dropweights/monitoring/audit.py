@@ -1,6 +1,5 @@
 """One JSON line per decision, written before the decision leaves the server."""
 
-import hashlib
 import logging
 import os
 import select
@@ -39,9 +38,7 @@ class Audit(Observer):
             ) from None
 
     def decoded(self, job: Job) -> None:
-        image = job.request.image
-        content = image if isinstance(image, bytes) else image.tobytes()
-        job.image_sha256 = hashlib.sha256(content).hexdigest()
+        job.image_sha256 = job.request.sha256()
 
     def record(self, answered: Answered) -> None:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -104,6 +101,8 @@ class Audit(Observer):
 
 def _line(time: str, job: Job, prediction: Prediction) -> bytes:
     request, served = job.request, job.served
+    manifest = served.release.manifest
+    manifest = manifest.for_series() if prediction.certificate.per_series else manifest
     record = {
         "time": time,
         "caller": job.call.caller,
@@ -118,7 +117,7 @@ def _line(time: str, job: Job, prediction: Prediction) -> bytes:
         "probabilities": prediction.probabilities,
         "uncertainty": prediction.uncertainty,
         "score": prediction.score,
-        "threshold": served.release.manifest.certificate.threshold,
+        "threshold": manifest.certificate.threshold,
         "novelty": prediction.novelty,
         "decision": prediction.decision,
         "reasons": prediction.reasons,

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import get_args
 
 import numpy as np
 
+from dropweights.certificate import CertificateSummary
 from dropweights.imaging.header import Header
 from dropweights.prediction import Reason
 from dropweights.release.manifest import Manifest
@@ -59,10 +61,17 @@ class Policy:
             for finding in self.task.findings
         ]
 
+    @cached_property
+    def summary(self) -> CertificateSummary:
+        return self.manifest.summary()
+
     def decide(self, arrays: Arrays, headers: Sequence[Header | None]) -> Decisions:
-        """`arrays` are those of the task's `Inference`."""
-        assessment, novelty = self.task.assess(arrays), self.novelty.score(arrays["features"])
+        """`arrays` are those of the task's `Inference`, or else `series.series_arrays`."""
+        assessment, of_series = self.task.assess(arrays), self.manifest.certificate.per_series
+        novelty = arrays["novelty"] if of_series else self.novelty.score(arrays["features"])
         rules: list[str | None] = list(map(self.manifest.eligibility.failed_rule, headers))
+        for row in np.flatnonzero(arrays["missing_slices"]) if of_series else ():
+            rules[row] = rules[row] or "missing_slices"
         finite = np.isfinite(assessment.scores.sum(axis=1) + novelty)
         barred = list(map(_barring, finite.tolist(), rules, novelty.tolist()))
         never = assessment.contested | np.array([bool(it) for it in barred])[:, None]

@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dropweights.release.manifest import Manifest, OperatingPoint
+from dropweights.release.manifest import Manifest, OperatingPoint, RollUp
 
 _UNGROUPED = " That holds only if each image without a group is a different patient."
 
@@ -10,6 +10,7 @@ _UNGROUPED = " That holds only if each image without a group is a different pati
 def describe_certificate(manifest: Manifest) -> list[str]:
     """Paragraphs on what was certified and on how many cases, or why nothing was."""
     certificate, summary = manifest.certificate, manifest.summary()
+    unit = "series" if certificate.per_series else "image"
     if certificate.certified:
         first = (
             f"With {summary.claim(per_finding=bool(certificate.findings))}. "
@@ -18,16 +19,42 @@ def describe_certificate(manifest: Manifest) -> list[str]:
             + ("" if certificate.grouped else _UNGROUPED)
         )
     else:
-        first = f"Cannot certify, so every image is referred: {certificate.shortfall}."
-    screening = [_screening(*item) for item in certificate.operating_points.items()]
+        first = f"Cannot certify, so every {unit} is referred: {certificate.shortfall}."
+    screening = [_screening(*item, unit) for item in certificate.operating_points.items()]
     return [first, *summary.terms(), *screening]
 
 
-def _screening(name: str, point: OperatingPoint) -> str:
+def describe_series(manifest: Manifest) -> list[str]:
+    """The same for whole series, if the release was calibrated on any."""
+    if not manifest.series:
+        return []
+    return [
+        _roll_up(manifest, manifest.series.roll_up),
+        *describe_certificate(manifest.for_series()),
+    ]
+
+
+def _roll_up(manifest: Manifest, rule: RollUp) -> str:
+    some = (
+        f"the mean of the {rule.slices} slices that are" if rule.slices > 1 else "the slice that is"
+    )
+    if manifest.task.kind == "multi-label":
+        source = f"{some} most likely to show each finding"
+    else:
+        source = (
+            f"{some} least likely to be {rule.normal}" if rule.normal else "the mean of its slices"
+        )
+    return (
+        f"A series is answered from {source}. It is referred if a slice is missing or ineligible, "
+        f"if most slices are unfamiliar, or if any has a novelty above {rule.novelty_limit:.3g}."
+    )
+
+
+def _screening(name: str, point: OperatingPoint, unit: str) -> str:
     low, high = point.specificity_interval
     ppv, npv = ("undefined" if it is None else f"{it:.1%}" for it in (point.ppv, point.npv))
     return (
-        f"An image is labelled {name} from a probability of {point.threshold:.4g}. On "
+        f"Each {unit} is labelled {name} from a probability of {point.threshold:.4g}. On "
         f"{point.positives} positive and {point.negatives} negative cases, sensitivity was "
         f"{point.sensitivity:.1%} and specificity {point.specificity:.1%} (95% interval {low:.1%} "
         f"to {high:.1%}). At a prevalence of {point.prevalence:.1%}, PPV is {ppv} and NPV {npv}."
@@ -47,6 +74,7 @@ def model_card(manifest: Manifest) -> str:
         manifest=manifest,
         certificate=manifest.certificate,
         summary=manifest.summary(),
+        series_claims=describe_series(manifest),
         claims=describe_certificate(manifest),
         share=lambda part, whole: f"{part / whole:.1%} ({part} of {whole})" if whole else "none",
     )

@@ -159,11 +159,13 @@ class Certificate(Acceptance):
     """What calibration found. The `image` figures count every eligible image of the cases' groups.
 
     A multi-label release has no threshold of its own, but one for each of its `findings`. A class
-    is in the prediction set from its probability in `set_thresholds` up.
+    is in the prediction set from its probability in `set_thresholds` up. With `per_series`, a
+    series takes the place of an image throughout.
     """
 
     target: Target = Target()
     calibration_set: str = ""
+    per_series: bool = False
     grouped: bool = False
     seed: int = 0
     images: int = 0
@@ -182,6 +184,27 @@ class Certificate(Acceptance):
     @property
     def miss_caps(self) -> dict[str, float]:
         return dict(sorted((str(it.of), it.limit) for it in self.risks if it.kind == "miss"))
+
+
+class RollUp(Record):
+    """How a 2D classifier's slices give one answer for their series.
+
+    It averages so many `slices`: those least likely to be of the `normal` class, or most likely to
+    show a finding. A single-label model without a normal class averages all of them. The series is
+    unfamiliar if most of its slices are, or if any slice's novelty is above `novelty_limit`.
+    """
+
+    normal: str | None = None
+    slices: int = Field(default=1, ge=1)
+    novelty_limit: float = Field(default=1.0, ge=1)
+
+
+class SeriesCalibration(Record):
+    """What calibration on labelled series found. It does not depend on that of the slices."""
+
+    roll_up: RollUp = RollUp()
+    temperature: float = Field(default=1.0, gt=0)
+    certificate: Certificate
 
 
 class HeldOut(Record):
@@ -222,7 +245,12 @@ class Manifest(Record):
     fingerprint: int = 0
     temperature: float = Field(default=1.0, gt=0)
     certificate: Certificate = Certificate()
+    series: SeriesCalibration | None = None
     held_out: tuple[HeldOut, ...] = ()
+
+    @property
+    def reads_volumes(self) -> bool:
+        return len(self.preprocessing.shape) > 3
 
     @property
     def modalities(self) -> tuple[str, ...]:
@@ -232,6 +260,18 @@ class Manifest(Record):
     def capped_classes(self) -> tuple[str, ...]:
         """The classes that can be missed, which a segmentation's background cannot."""
         return self.classes[isinstance(self.task, SegmentationSpec) :]
+
+    def for_series(self) -> Self:
+        """A 2D model's manifest, with the temperature and certificate of whole series."""
+        series = self.series or SeriesCalibration(
+            certificate=Certificate(
+                target=self.certificate.target,
+                per_series=True,
+                shortfall="the model has not been calibrated on labelled series",
+            )
+        )
+        own = {"temperature": series.temperature, "certificate": series.certificate, "held_out": ()}
+        return self.model_copy(update=own)
 
     def summary(self) -> CertificateSummary:
         """The part of the certificate that every answer states."""
@@ -256,6 +296,7 @@ class Manifest(Record):
             prevalence=dict(sorted(target.prevalence.items())),
             set_level=target.set_level if certificate.set_thresholds else 0,
             uncertified_findings=uncertified,
+            per_series=certificate.per_series,
             superseded=self.weights in SUPERSEDED,
         )
 
@@ -270,6 +311,8 @@ class Manifest(Record):
             raise ValueError("overlap must be at most half of size")
         if isinstance(task, SegmentationSpec) and len(self.classes) > 256:
             raise ValueError("a segmentation has at most 256 classes")
+        if self.series and self.series.roll_up.normal not in (None, *self.classes):
+            raise ValueError("the normal class of the series' roll-up is not a class")
         if unknown := self.class_codes.keys() - set(self.classes):
             raise ValueError(f"there is a code for {min(unknown)!r}, which is not a class")
         return self

@@ -108,8 +108,9 @@ class Release:
         return Novelty(**self._arrays(NOVELTY))
 
     def reference(self) -> Reference | None:
-        """None for a release of format 1."""
-        return Reference(**self._arrays(REFERENCE)) if REFERENCE in self._files else None
+        """None if the images' certificate dates from format 1, or has no cases."""
+        found = Reference(**self._arrays(REFERENCE)) if REFERENCE in self._files else None
+        return found if found and found.score.size else None
 
     def seen(self) -> Seen:
         return Seen(**self._arrays(SEEN))

@@ -7,7 +7,12 @@ from dropweights.v1 import wire
 
 
 def list_models(engine: Engine, settings: Settings) -> pb.ListModelsResponse:
-    listing = pb.ListModelsResponse(max_image_bytes=settings.max_bytes)
+    listing = pb.ListModelsResponse(
+        max_image_bytes=settings.max_bytes,
+        max_series_bytes=engine.admission.max_series_bytes,
+        max_voxels=settings.max_voxels,
+        max_slices=settings.max_slices,
+    )
     for served in engine.models:
         manifest = served.release.manifest
         listing.models.add(
@@ -16,6 +21,7 @@ def list_models(engine: Engine, settings: Settings) -> pb.ListModelsResponse:
             versions=engine.models.versions(served.name),
             task=manifest.task.kind,
             classes=manifest.classes,
+            reads_volumes=manifest.reads_volumes,
             members=manifest.members,
             passes=manifest.passes,
             modalities=manifest.modalities,

@@ -19,7 +19,7 @@ from dropweights.imaging.preprocessing import Pixels
 from dropweights.inputs import ModelInput, stack
 from dropweights.limits import DEFAULT_LIMITS, Limits
 from dropweights.prediction import MEASURES, MapName, Reason, Segmentation
-from dropweights.release.manifest import Manifest, Target
+from dropweights.release.manifest import Manifest, RollUp, Target
 from dropweights.uncertainty.measures import Flags, Floats, Measures
 
 GraphRunner = Callable[[Pixels], Outputs]
@@ -134,6 +134,17 @@ class Task(ABC):
     @abstractmethod
     def outcomes(self, arrays: Arrays, assessment: Assessment) -> list[Outcomes]:
         """One per question. `arrays` holds those of `infer` and of `truth`."""
+
+    def check_answer_size(self, pixels: int, maps: Collection[str], limits: Limits) -> None:  # noqa: B027
+        """Refuse a source of so many pixels, if its answer would be too large."""
+
+    def roll_ups(self) -> list[RollUp]:
+        """The ways in which slices could give a series' answer, the most sensitive first."""
+        return []
+
+    def roll_up(self, logits: Floats, rule: RollUp) -> Floats:
+        """From the slices' logits to the series', for a task that has `roll_ups`."""
+        raise NotImplementedError
 
     def temperature(self, arrays: Arrays) -> float:
         """The temperature that suits these cases best."""

@@ -9,9 +9,10 @@ from dropweights.datasets.examples import Example, class_indices
 from dropweights.errors import InputError
 from dropweights.inputs import ModelInput
 from dropweights.prediction import Reason, Uncertainty
-from dropweights.release.manifest import Target
+from dropweights.release.manifest import RollUp, Target
 from dropweights.tasks.base import Arrays, Assessment, Inference, Outcomes, Task, measure_rows
-from dropweights.uncertainty.measures import Flags, measure, softmax
+from dropweights.tasks.roll_up import SLICE_COUNTS, normal_class, roll_up_classes
+from dropweights.uncertainty.measures import Flags, Floats, measure, softmax
 from dropweights.uncertainty.temperature import fit_temperature
 
 
@@ -85,6 +86,17 @@ class ClassificationTask(Task):
             probabilities={name: p[:, index] for index, name in classes},
         )
         return [outcomes]
+
+    def roll_ups(self) -> list[RollUp]:
+        """Where no name tells which class is the normal one, it may be none or any."""
+        classes = self.manifest.classes
+        if named := normal_class(classes):
+            return [RollUp(normal=named, slices=count) for count in SLICE_COUNTS]
+        return [RollUp(), *(RollUp(normal=it, slices=n) for n in SLICE_COUNTS for it in classes)]
+
+    def roll_up(self, logits: Floats, rule: RollUp) -> Floats:
+        normal = None if rule.normal is None else self.manifest.classes.index(rule.normal)
+        return roll_up_classes(logits, normal, rule.slices)
 
     def temperature(self, arrays: Arrays) -> float:
         return fit_temperature(arrays["logits"], arrays["truth"], self.manifest.temperature)

@@ -10,8 +10,9 @@ from dropweights.datasets.examples import Example, finding_matrix
 from dropweights.errors import InputError
 from dropweights.inputs import ModelInput
 from dropweights.prediction import NO_FINDING, Finding, Reason, Uncertainty
-from dropweights.release.manifest import Target
+from dropweights.release.manifest import RollUp, Target
 from dropweights.tasks.base import Arrays, Assessment, Inference, Outcomes, Task, measure_rows
+from dropweights.tasks.roll_up import SLICE_COUNTS, roll_up_findings
 from dropweights.uncertainty.measures import PER_CLASS, Flags, Floats, measure, softmax
 from dropweights.uncertainty.temperature import fit_temperature
 
@@ -84,6 +85,12 @@ class MultiLabelTask(Task):
             )
             for name, truth, labels, p in zip(self.manifest.classes, *columns, strict=True)
         ]
+
+    def roll_ups(self) -> list[RollUp]:
+        return [RollUp(slices=count) for count in SLICE_COUNTS]
+
+    def roll_up(self, logits: Floats, rule: RollUp) -> Floats:
+        return roll_up_findings(logits, rule.slices)
 
     def temperature(self, arrays: Arrays) -> float:
         known = arrays["truth"] >= 0

@@ -63,7 +63,7 @@ class SegmentationTask(Task):
         watch: Watcher | None = None,
     ) -> Inference:
         (item,) = inputs
-        self._check_answer_size(math.prod(item.source_shape), maps, limits)
+        self.check_answer_size(math.prod(item.source_shape), maps, limits)
         found = segment(run, self.manifest, self.spec.overlap, item.pixels, maps, watch)
         score = 1 - found.expected_dice(pooled=self.spec.dice == "pooled")
         foreground = found.areas[1:]
@@ -118,7 +118,7 @@ class SegmentationTask(Task):
         each = dice(foreground.sum(axis=-1, keepdims=True) if pooled else foreground)
         return np.asarray(each.min(axis=-1))
 
-    def _check_answer_size(self, pixels: int, maps: Collection[str], limits: Limits) -> None:
+    def check_answer_size(self, pixels: int, maps: Collection[str], limits: Limits) -> None:
         """Counts a byte per pixel of the mask, and two per value of a map, as they travel."""
         classes = len(self.manifest.classes)
         size = pixels * (1 + 2 * sum(classes if it == "probability" else 1 for it in set(maps)))

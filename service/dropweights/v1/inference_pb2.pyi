@@ -61,7 +61,7 @@ class PredictRequest(_message.Message):
     model: _builtins.str
     """The model's name, such as "brain-mri"."""
     image: _builtins.bytes
-    """A file as it was written: DICOM, PNG, JPEG, TIFF or BMP."""
+    """A file as it was written: DICOM, NIfTI, PNG, JPEG, TIFF or BMP."""
     version: _builtins.int
     """The model's version. Unset or 0 means the one that the operator pinned, or else the newest."""
     request_id: _builtins.str
@@ -828,6 +828,94 @@ class Failure(_message.Message):
 Global___Failure: _TypeAlias = Failure  # noqa: Y015
 
 @_typing.final
+class PredictSeriesRequest(_message.Message):
+    """Part of one series: its DICOM files in any order, or a multi-frame or NIfTI file. Every field
+    but data is read from the first message alone.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    MAPS_FIELD_NUMBER: _builtins.int
+    FILE_SIZES_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    FRAME_FIELD_NUMBER: _builtins.int
+    PATIENT_ID_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The model's name."""
+    version: _builtins.int
+    """The model's version, as for Predict."""
+    request_id: _builtins.str
+    """Any text of up to 256 characters, returned in the answer."""
+    samples: _builtins.bool
+    """Whether to return the probabilities of every pass."""
+    data: _builtins.bytes
+    """The next bytes of the files, which follow one another. About 1 MiB a message works well."""
+    frame: _builtins.int
+    """Files that hold several stacks or echoes are refused, unless this chooses the one that holds
+    this frame of the first file, counted from 0.
+    """
+    patient_id: _builtins.str
+    """What stands for the patient, as for Predict."""
+    @_builtins.property
+    def maps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The maps that a segmentation should return beside its mask, as for Predict."""
+
+    @_builtins.property
+    def file_sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The size of each file, in bytes. The server answers once it has that much data."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        version: _builtins.int = ...,
+        request_id: _builtins.str = ...,
+        samples: _builtins.bool = ...,
+        maps: _abc.Iterable[_builtins.str] | None = ...,
+        file_sizes: _abc.Iterable[_builtins.int] | None = ...,
+        data: _builtins.bytes = ...,
+        frame: _builtins.int | None = ...,
+        patient_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "frame", b"frame"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame", b"_frame", "data", b"data", "file_sizes", b"file_sizes", "frame", b"frame", "maps", b"maps", "model", b"model", "patient_id", b"patient_id", "request_id", b"request_id", "samples", b"samples", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__frame: _TypeAlias = _typing.Literal["frame"]  # noqa: Y015
+    _WhichOneofArgType__frame: _TypeAlias = _typing.Literal["_frame", b"_frame"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__frame) -> _WhichOneofReturnType__frame | None: ...
+
+Global___PredictSeriesRequest: _TypeAlias = PredictSeriesRequest  # noqa: Y015
+
+@_typing.final
+class PredictSeriesResponse(_message.Message):
+    """The answer about one series."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESPONSE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def response(self) -> Global___PredictResponse:
+        """An answer whose series is set."""
+
+    def __init__(
+        self,
+        *,
+        response: Global___PredictResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PredictSeriesResponse: _TypeAlias = PredictSeriesResponse  # noqa: Y015
+
+@_typing.final
 class ListModelsRequest(_message.Message):
     """Asks for the models that are served."""
 
@@ -846,14 +934,23 @@ Global___ListModelsRequest: _TypeAlias = ListModelsRequest  # noqa: Y015
 
 @_typing.final
 class ListModelsResponse(_message.Message):
-    """The models that are served, and the server's limit."""
+    """The models that are served, and the server's limits."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     MODELS_FIELD_NUMBER: _builtins.int
     MAX_IMAGE_BYTES_FIELD_NUMBER: _builtins.int
+    MAX_SERIES_BYTES_FIELD_NUMBER: _builtins.int
+    MAX_VOXELS_FIELD_NUMBER: _builtins.int
+    MAX_SLICES_FIELD_NUMBER: _builtins.int
     max_image_bytes: _builtins.int
     """The largest image that the server takes, in bytes. One far past it ends its stream."""
+    max_series_bytes: _builtins.int
+    """The most bytes that the files of one series may have."""
+    max_voxels: _builtins.int
+    """The most voxels that one series may have."""
+    max_slices: _builtins.int
+    """The most slices, and files, that one series may have."""
     @_builtins.property
     def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___Model]:
         """One entry per model, by name."""
@@ -863,10 +960,13 @@ class ListModelsResponse(_message.Message):
         *,
         models: _abc.Iterable[Global___Model] | None = ...,
         max_image_bytes: _builtins.int = ...,
+        max_series_bytes: _builtins.int = ...,
+        max_voxels: _builtins.int = ...,
+        max_slices: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_image_bytes", b"max_image_bytes", "models", b"models"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_image_bytes", b"max_image_bytes", "max_series_bytes", b"max_series_bytes", "max_slices", b"max_slices", "max_voxels", b"max_voxels", "models", b"models"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -911,6 +1011,7 @@ class Model(_message.Message):
     RELEASE_FIELD_NUMBER: _builtins.int
     ELIGIBILITY_FIELD_NUMBER: _builtins.int
     CLASS_CODES_FIELD_NUMBER: _builtins.int
+    READS_VOLUMES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     version: _builtins.int
@@ -925,6 +1026,8 @@ class Model(_message.Message):
     """The hash of the release that answers by default, as its answers carry it."""
     eligibility: _builtins.str
     """The rules that a scan must pass, as the JSON of the manifest's `eligibility`."""
+    reads_volumes: _builtins.bool
+    """Whether it is a 3D model, which reads only whole series."""
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Every version that a request may name."""
@@ -960,10 +1063,11 @@ class Model(_message.Message):
         release: _builtins.str = ...,
         eligibility: _builtins.str = ...,
         class_codes: _abc.Mapping[_builtins.str, Global___Code] | None = ...,
+        reads_volumes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "class_codes", b"class_codes", "classes", b"classes", "eligibility", b"eligibility", "members", b"members", "modalities", b"modalities", "name", b"name", "passes", b"passes", "release", b"release", "task", b"task", "version", b"version", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "class_codes", b"class_codes", "classes", b"classes", "eligibility", b"eligibility", "members", b"members", "modalities", b"modalities", "name", b"name", "passes", b"passes", "reads_volumes", b"reads_volumes", "release", b"release", "task", b"task", "version", b"version", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -49,6 +49,11 @@ class InferenceServiceStub(object):
                 request_serializer=dropweights_dot_v1_dot_inference__pb2.PredictStreamRequest.SerializeToString,
                 response_deserializer=dropweights_dot_v1_dot_inference__pb2.PredictStreamResponse.FromString,
                 _registered_method=True)
+        self.PredictSeries = channel.stream_unary(
+                '/dropweights.v1.InferenceService/PredictSeries',
+                request_serializer=dropweights_dot_v1_dot_inference__pb2.PredictSeriesRequest.SerializeToString,
+                response_deserializer=dropweights_dot_v1_dot_inference__pb2.PredictSeriesResponse.FromString,
+                _registered_method=True)
         self.ListModels = channel.unary_unary(
                 '/dropweights.v1.InferenceService/ListModels',
                 request_serializer=dropweights_dot_v1_dot_inference__pb2.ListModelsRequest.SerializeToString,
@@ -78,6 +83,13 @@ class InferenceServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PredictSeries(self, request_iterator, context):
+        """Answer once for a whole series, whose files are streamed in.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListModels(self, request, context):
         """List the models that are served.
         """
@@ -97,6 +109,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.PredictStream,
                     request_deserializer=dropweights_dot_v1_dot_inference__pb2.PredictStreamRequest.FromString,
                     response_serializer=dropweights_dot_v1_dot_inference__pb2.PredictStreamResponse.SerializeToString,
+            ),
+            'PredictSeries': grpc.stream_unary_rpc_method_handler(
+                    servicer.PredictSeries,
+                    request_deserializer=dropweights_dot_v1_dot_inference__pb2.PredictSeriesRequest.FromString,
+                    response_serializer=dropweights_dot_v1_dot_inference__pb2.PredictSeriesResponse.SerializeToString,
             ),
             'ListModels': grpc.unary_unary_rpc_method_handler(
                     servicer.ListModels,
@@ -163,6 +180,33 @@ class InferenceService(object):
             '/dropweights.v1.InferenceService/PredictStream',
             dropweights_dot_v1_dot_inference__pb2.PredictStreamRequest.SerializeToString,
             dropweights_dot_v1_dot_inference__pb2.PredictStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PredictSeries(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/dropweights.v1.InferenceService/PredictSeries',
+            dropweights_dot_v1_dot_inference__pb2.PredictSeriesRequest.SerializeToString,
+            dropweights_dot_v1_dot_inference__pb2.PredictSeriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

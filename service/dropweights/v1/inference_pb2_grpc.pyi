@@ -42,6 +42,8 @@ class InferenceServiceStub:
     """Answer for one image."""
     PredictStream: _grpc.StreamStreamMultiCallable[_inference_pb2.PredictStreamRequest, _inference_pb2.PredictStreamResponse]
     """Answer for many images, in the order sent. A bad request fails alone, and the stream goes on."""
+    PredictSeries: _grpc.StreamUnaryMultiCallable[_inference_pb2.PredictSeriesRequest, _inference_pb2.PredictSeriesResponse]
+    """Answer once for a whole series, whose files are streamed in."""
     ListModels: _grpc.UnaryUnaryMultiCallable[_inference_pb2.ListModelsRequest, _inference_pb2.ListModelsResponse]
     """List the models that are served."""
 
@@ -59,6 +61,8 @@ class InferenceServiceAsyncStub(InferenceServiceStub):
     """Answer for one image."""
     PredictStream: _aio.StreamStreamMultiCallable[_inference_pb2.PredictStreamRequest, _inference_pb2.PredictStreamResponse]  # type: ignore[assignment]
     """Answer for many images, in the order sent. A bad request fails alone, and the stream goes on."""
+    PredictSeries: _aio.StreamUnaryMultiCallable[_inference_pb2.PredictSeriesRequest, _inference_pb2.PredictSeriesResponse]  # type: ignore[assignment]
+    """Answer once for a whole series, whose files are streamed in."""
     ListModels: _aio.UnaryUnaryMultiCallable[_inference_pb2.ListModelsRequest, _inference_pb2.ListModelsResponse]  # type: ignore[assignment]
     """List the models that are served."""
 
@@ -85,6 +89,14 @@ class InferenceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_inference_pb2.PredictStreamResponse], _abc.AsyncIterator[_inference_pb2.PredictStreamResponse]]:
         """Answer for many images, in the order sent. A bad request fails alone, and the stream goes on."""
+
+    @_abc_1.abstractmethod
+    def PredictSeries(
+        self,
+        request_iterator: _MaybeAsyncIterator[_inference_pb2.PredictSeriesRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.PredictSeriesResponse, _abc.Awaitable[_inference_pb2.PredictSeriesResponse]]:
+        """Answer once for a whole series, whose files are streamed in."""
 
     @_abc_1.abstractmethod
     def ListModels(

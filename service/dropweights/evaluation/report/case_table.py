@@ -30,10 +30,12 @@ def case_table(
     unreadable: Sequence[Failure],
 ) -> str:
     """`own` are the task's columns. Groups are numbered, since their names may be patient ids."""
-    decisions, paths = scored.decisions, [example.path for example in scored.examples]
+    decisions, examples = scored.decisions, scored.examples
+    frames = [it.frame for it in examples]
     known = np.any([outcomes.known for outcomes in scored.outcomes], axis=0)
     columns: Columns = {
-        "file": [relative(path, root) for path in paths],
+        "file": [relative(it.path, root) for it in examples],
+        **({"frame": frames} if set(frames) != {None} else {}),
         "group_number": (scored.groups + 1).tolist(),
         "decision": np.where(scored.accepted, "accept", "refer").tolist(),
         "right": [not it if ok else None for it, ok in zip(scored.wrong, known, strict=True)],
@@ -43,8 +45,8 @@ def case_table(
         "score": decisions.assessment.scores.max(axis=1).tolist(),
         "novelty": decisions.novelty.tolist(),
         "seen": scored.seen.tolist(),
-        **{f"by_{name}": [levels.of[path] for path in paths] for name, levels in by.items()},
-        "error": [None] * len(paths),
+        **{f"by_{name}": [levels.of[it.source] for it in examples] for name, levels in by.items()},
+        "error": [None] * len(examples),
     }
     failed = [(it.file, *[None] * (len(columns) - 2), it.error) for it in unreadable]
     rows = [tuple(columns), *zip(*columns.values(), strict=True), *failed]

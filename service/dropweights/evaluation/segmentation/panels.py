@@ -24,10 +24,10 @@ def case_panels(
 
     def draw(row: int) -> bytes:
         example = scored.examples[row]
-        found = predictor.predict(example.path, maps=("aleatoric", "epistemic")).segmentation
+        found = predictor.predict(example.source, maps=("aleatoric", "epistemic")).segmentation
         assert found
         truth = read_mask(example, found.mask.shape, len(manifest.classes))
-        image = decode(example.path).image if images else None
+        image = decode(example.source).image if images else None
         panel = draw_panel(found, image, truth, side=200, columns=6)
         panel.save(png := BytesIO(), "PNG")
         return png.getvalue()

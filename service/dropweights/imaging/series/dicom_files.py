@@ -6,10 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from dropweights.imaging.checks import damaged
 from dropweights.imaging.dicom.attributes import Attributes, read_facts
 from dropweights.imaging.dicom.parsing import SAFE_REACH, ParsedFile, other_content, read_header
 from dropweights.imaging.dicom.placement import read_geometry
 from dropweights.imaging.dicom.reading import frame_scan, locate
+from dropweights.imaging.faults import interpreting
 from dropweights.imaging.isolation import isolated
 from dropweights.imaging.quiet import quiet
 from dropweights.imaging.scan import Scan
@@ -30,6 +32,10 @@ def list_frames(source: Source, limits: Limits) -> list[Frame] | str:
         return found
     # The source is added here, so that a worker does not send it back.
     return [replace(it, slice=replace(it.slice, source=source)) for it in found]
+
+
+def frame_count(source: Source, limits: Limits) -> int:
+    return _with_header(source, limits, _count)
 
 
 def read_frames(
@@ -58,12 +64,19 @@ def _scans(
     return [frame_scan(header, frame, limits, format_1) for frame in frames]
 
 
+@interpreting("DICOM header")
+def _count(header: ParsedFile, limits: Limits) -> int:
+    if (count := int(header.dataset.get("NumberOfFrames") or 1)) < 1:
+        raise damaged("DICOM header")
+    return count
+
+
 def _frames(header: ParsedFile, limits: Limits) -> list[Frame] | str:
     dataset = header.dataset
     if not header.pixels and (content := other_content(dataset)):
         return content
     locate(header, 0, limits)
-    count, shape = int(dataset.get("NumberOfFrames") or 1), (dataset.Rows, dataset.Columns)
+    count, shape = _count(header, limits), (dataset.Rows, dataset.Columns)
     check_extent(count, (count, *shape), limits)
     # The frames of a cine loop share the file's one position.
     placed = count == 1 or "PerFrameFunctionalGroupsSequence" in dataset

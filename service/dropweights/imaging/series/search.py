@@ -18,7 +18,7 @@ from dropweights.imaging.faults import explain, guarded
 from dropweights.imaging.files import find_images
 from dropweights.imaging.formats import HEAD, recognise
 from dropweights.imaging.series.ordering import Frame, grouped, stacks_of
-from dropweights.imaging.series.stack import Series, Source, check_extent, whole_files
+from dropweights.imaging.series.stack import Series, Source, check_extent, size_of, whole_files
 from dropweights.imaging.sources import opened
 from dropweights.limits import DEFAULT_LIMITS, Limits
 
@@ -27,6 +27,10 @@ SeriesSource = Series | FileOrFolder | Iterable[FileOrFolder]
 """A series, a folder that holds one, a multi-frame or NIfTI file, or a series' files."""
 
 _NO_SERIES = "neither DICOM nor NIfTI"
+
+
+class NoSeriesError(ImageError):
+    """The file is a picture, such as a PNG, which has no place in a series."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,13 @@ def find_series(sources: Iterable[FileOrFolder], limits: Limits = DEFAULT_LIMITS
     return _search(_files(sources, found), found, limits)
 
 
-def one_series(source: SeriesSource, limits: Limits = DEFAULT_LIMITS) -> Series:
-    """The only series in `source`, within the limits. An unreadable file may be a slice of it."""
+def one_series(
+    source: SeriesSource, limits: Limits = DEFAULT_LIMITS, frame: int | None = None
+) -> Series:
+    """The only series in `source`, within the limits. An unreadable file may be a slice of it.
+
+    With `frame`, it is the stack that holds this frame of the first file.
+    """
     if not isinstance(source, Series):
         if isinstance(source, np.ndarray):
             raise ImageError("a series needs its geometry; pass DICOM files or a NIfTI file")
@@ -60,6 +69,8 @@ def one_series(source: SeriesSource, limits: Limits = DEFAULT_LIMITS) -> Series:
         if found.failed:
             error = found.failed[0][1]
             raise type(error)(f"one of the {len(files)} files: " * (len(files) > 1) + str(error))
+        if frame is not None and len(found.series) > 1:
+            found.series[:] = [it for it in found.series if _holds(it, files[0][0], frame)]
         if not found.series:
             raise ImageError("there is no series here; give DICOM images or a NIfTI file")
         if len(found.series) > 1:
@@ -73,13 +84,13 @@ def one_series(source: SeriesSource, limits: Limits = DEFAULT_LIMITS) -> Series:
     return source
 
 
+def _holds(series: Series, file: Source, frame: int) -> bool:
+    return any(it.source is file and (it.frame or 0) == frame for it in series.slices)
+
+
 def _check_files(files: list[Source], limits: Limits) -> None:
     check_extent(len(files), (), limits)
-    size = 0
-    for file in files:
-        with opened(file, whole_files(limits)) as stream:
-            size += stream.seek(0, 2)
-    check_bytes(size, whole_files(limits), "the series")
+    check_bytes(sum(size_of(file, limits) for file in files), whole_files(limits), "the series")
 
 
 def _files(sources: Iterable[FileOrFolder], found: Found) -> list[tuple[Source, Path | int | None]]:
@@ -101,7 +112,7 @@ def _search(files: list[tuple[Source, Path | int | None]], found: Found, limits:
         try:
             content = guarded(partial(_describe, file, limits), "file")
             if content == _NO_SERIES and named is not None:
-                raise ImageError(f"the file is {_NO_SERIES}, so it cannot be read as a series")
+                raise NoSeriesError(f"the file is {_NO_SERIES}, so it cannot be read as a series")
         except DropweightsError as error:
             where = file if isinstance(file, Path) else named or 0
             found.failed.append((where, explain(error, None)))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from io import SEEK_END
 from math import prod
 from pathlib import Path
 from typing import Literal
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from dropweights.errors import ImageTooLargeError
 from dropweights.imaging.geometry import Geometry
 from dropweights.imaging.header import Header
+from dropweights.imaging.sources import opened
 from dropweights.limits import Limits
 
 Affine = NDArray[np.float64]
@@ -84,6 +86,11 @@ def check_extent(slices: int, shape: tuple[int, ...], limits: Limits) -> None:
             f"the series has {' × '.join(f'{side:,}' for side in reversed(shape))} voxels, above "
             f"the limit of {limits.max_voxels:,}; send a smaller series or raise the limit"
         )
+
+
+def size_of(file: Source, limits: Limits) -> int:
+    with opened(file, whole_files(limits)) as stream:
+        return stream.seek(0, SEEK_END)
 
 
 def whole_files(limits: Limits) -> Limits:

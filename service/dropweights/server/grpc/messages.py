@@ -60,6 +60,18 @@ def streamed_answer(prediction: Prediction, request_id: str) -> bytes:
     return pb.PredictStreamResponse(response=response).SerializeToString()
 
 
+def series_answer(prediction: Prediction, request_id: str) -> bytes:
+    response = wire.to_response(prediction, request_id)
+    return pb.PredictSeriesResponse(response=response).SerializeToString()
+
+
+ENCODERS = {
+    "Predict": single_answer,
+    "PredictStream": streamed_answer,
+    "PredictSeries": series_answer,
+}
+
+
 def streamed_failure(error: DropweightsError, request_id: str) -> bytes:
     failure = pb.Failure(
         request_id=request_id, code=code(error), reason=error.reason, message=str(error)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -14,6 +15,7 @@ from dropweights.engine.observers import UNKNOWN_MODEL
 from dropweights.errors import DropweightsError, OverloadedError, UnavailableError
 from dropweights.server.authentication import Tokens, identify
 from dropweights.server.grpc import messages
+from dropweights.server.grpc.series_upload import Read, receive_series
 from dropweights.server.grpc.status import Context, abort
 from dropweights.server.grpc.streams import ServedStream
 from dropweights.server.listing import list_models
@@ -26,6 +28,11 @@ SERVICE_NAME = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
 _SMALL_ANSWER_BYTES = 2**14
 _IDLE_SECONDS = 1.0
 """After this long, a stream that waits for its caller gives its place to a new one."""
+_SERIES_STALLS = 10
+"""A whole series may take this many times as long to arrive as one message."""
+
+Take = Callable[[Read, Call, float], Awaitable[Job | DropweightsError]]
+"""Reads a call's messages, and enqueues its request."""
 
 _log = logging.getLogger(__name__)
 
@@ -51,6 +58,7 @@ class InferenceServicer:
         handlers: dict[str, Any] = {
             "Predict": grpc.stream_unary_rpc_method_handler(self.Predict),
             "PredictStream": grpc.stream_stream_rpc_method_handler(self.PredictStream),
+            "PredictSeries": grpc.stream_unary_rpc_method_handler(self.PredictSeries),
             "ListModels": grpc.unary_unary_rpc_method_handler(
                 self.ListModels,
                 pb.ListModelsRequest.FromString,
@@ -78,7 +86,13 @@ class InferenceServicer:
             await asyncio.sleep(0.02)
 
     async def Predict(self, _: object, context: Context) -> object:
-        engine, job = self._engine, await self._receive(context)
+        return await self._answer(context, "Predict", self._read_image)
+
+    async def PredictSeries(self, _: object, context: Context) -> object:
+        return await self._answer(context, "PredictSeries", self._read_series)
+
+    async def _answer(self, context: Context, method: str, take: Take) -> object:
+        engine, job = self._engine, await self._receive(context, method, take)
         if isinstance(job, DropweightsError):
             await abort(context, job)
         try:
@@ -95,7 +109,7 @@ class InferenceServicer:
         return outcome
 
     async def PredictStream(self, _: object, context: Context) -> None:
-        call, engine = self._describe(context, bulk=True), self._engine
+        call, engine = self._describe(context, "PredictStream"), self._engine
         if refusal := self._make_room_for_a_stream():
             await abort(context, engine.refuse(refusal, call, monotonic()))
         # Two batches ahead keep the model busy. Beyond that, flow control holds the caller back.
@@ -114,8 +128,17 @@ class InferenceServicer:
     ) -> pb.ListModelsResponse:
         return list_models(self._engine, self._settings)
 
-    async def _receive(self, context: Context) -> Job | DropweightsError:
-        call, received = self._describe(context, bulk=False), monotonic()
+    async def _read_image(self, read: Read, call: Call, received: float) -> Job | DropweightsError:
+        message = messages.parse(pb.PredictRequest, await read())
+        return messages.enqueue(self._engine, message, call, received)
+
+    async def _read_series(self, read: Read, call: Call, received: float) -> Job | DropweightsError:
+        seconds = _SERIES_STALLS * self._settings.stall_timeout
+        request = await receive_series(read, self._engine, self._settings.limits, seconds)
+        return self._engine.enqueue(request, call, received)
+
+    async def _receive(self, context: Context, method: str, take: Take) -> Job | DropweightsError:
+        call, received = self._describe(context, method), monotonic()
         given_up: list[asyncio.Task[None]] = []
 
         def give_up(error: DropweightsError) -> None:
@@ -123,24 +146,25 @@ class InferenceServicer:
             refusal = self._engine.refuse(error, call, received)
             given_up.append(asyncio.create_task(_abort_from_outside(context, refusal)))
 
-        try:
+        async def read() -> object:
             content = await self._uploads.read_single(context.read, give_up)
-            if not given_up:
-                if not isinstance(content, bytes):
-                    # A caller that leaves ends the read first, and cancels this task just after.
-                    await asyncio.sleep(0.1)
-                message = messages.parse(pb.PredictRequest, content)
+            if given_up:
                 del content
-                return messages.enqueue(self._engine, message, call, received)
+                await given_up[0]
+                raise asyncio.CancelledError  # The call has its status already.
+            if not isinstance(content, bytes):
+                # A caller that leaves ends the read first, and cancels this task just after.
+                await asyncio.sleep(0.1)
+            return content
+
+        try:
+            return await take(read, call, received)
         except DropweightsError as error:
             return self._engine.refuse(error, call, received)
         except asyncio.CancelledError:
             if not given_up:
                 self._engine.count(call, UNKNOWN_MODEL, None, received)
             raise
-        del content
-        await given_up[0]
-        raise asyncio.CancelledError  # The call has its status already.
 
     def _release_once_sent(self, job: Job) -> None:
         task, release = asyncio.current_task(), self._engine.release
@@ -166,13 +190,13 @@ class InferenceServicer:
         self.streams.remove(stream)
         stream.abandon(UnavailableError(f"the stream was ended because {why}; open a new one"))
 
-    def _describe(self, context: Context, bulk: bool) -> Call:
+    def _describe(self, context: Context, method: str) -> Call:
         timeout = context.time_remaining()
         return Call(
-            "PredictStream" if bulk else "Predict",
-            bulk,
+            method,
+            bulk=method == "PredictStream",
             deadline=None if timeout is None else monotonic() + timeout,
-            encode=messages.streamed_answer if bulk else messages.single_answer,
+            encode=messages.ENCODERS[method],
             caller=identify(context, self._tokens) if self._audited else None,
             trace=dict(context.invocation_metadata()) if self._traced else None,
         )

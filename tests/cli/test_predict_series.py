@@ -1,0 +1,64 @@
+import json
+
+import pytest
+import tifffile
+from pydantic_core import to_json
+from typer.testing import CliRunner
+
+from dropweights.cli import app
+from tests.series import dicom_slices, shapes_volume, write_dicom, write_enhanced, write_nifti
+
+LABELS = ["disc", "ring", "square"]
+
+
+@pytest.fixture(params=["here", "on a server"])
+def run(request, repository):
+    here = request.param == "here"
+    where = (
+        ["--repository", repository]
+        if here
+        else ["--server", request.getfixturevalue("server").address]
+    )
+    command = ["predict", "--model", "shapes", *where]
+    return lambda *given: CliRunner().invoke(app, list(map(str, [*command, *given])))
+
+
+def lines(done):
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_a_mixed_folder_gets_an_answer_per_series(run, predictor, images, tmp_path):
+    volume = shapes_volume([None, *LABELS])
+    sources = [
+        write_dicom(tmp_path / "study", dicom_slices(volume)),
+        write_enhanced(tmp_path / "enhanced.dcm", volume),
+        write_nifti(tmp_path / "volume.nii.gz", volume),
+    ]
+    (tmp_path / "preview.png").write_bytes(images[0].read_bytes())
+    (tmp_path / "cut.nii").write_bytes(b"half")
+    done = run("--series", "--json", tmp_path)
+    found = {line.pop("file"): line for line in lines(done)}
+    assert (done.exit_code, list(found.pop(str(tmp_path / "cut.nii")))) == (1, ["error"])
+    assert "preview.png" in done.stderr
+    assert len(found) == len(sources)
+    for source in sources:
+        found[str(source)].pop("answer_id", None)
+        assert found[str(source)] == json.loads(
+            to_json(predictor.predict_series(source).json_form())
+        )
+
+    table = run("--series", sources[0]).stdout
+    assert "1 disc, 1 ring, 1 square" in table
+    assert "no certificate for whole series" in table
+
+
+def test_every_frame_is_answered(run, images, tmp_path):
+    volume = shapes_volume(LABELS)
+    tifffile.imwrite(tmp_path / "stack.tif", volume, photometric="minisblack")
+    files = write_enhanced(tmp_path / "a.dcm", volume), write_nifti(tmp_path / "a.nii", volume)
+    found = lines(run("--frame", "all", "--json", tmp_path / "stack.tif", *files, images[0]))
+    assert [line["frame"] for line in found] == [0, 1, 2] * 3 + [0]
+    assert [line["label"] for line in found[:3] + found[6:9]] == LABELS * 2
+    for line in found[3:6]:
+        (alone,) = lines(run("--frame", line["frame"], "--json", line["file"]))
+        assert alone["label"] == line["label"]
