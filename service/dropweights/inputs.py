@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -28,16 +29,18 @@ BATCH_SIZE = 16
 
 @dataclass(frozen=True, slots=True)
 class ModelInput:
-    """One image's pixels, [channels, height, width], and its header's facts if it is DICOM.
+    """One image's or volume's pixels, [channels, ...], and its header's facts if it is DICOM.
 
-    A tiled rule may turn the image and make its pixels square. `to_source` and `from_source` move
-    [..., height, width] arrays between the two grids: floats smoothly, and masks to the nearest
+    A tiled rule may turn the image and change its spacing. `to_source` and `from_source` move
+    arrays between the two grids, by their last axes: floats smoothly, and masks to the nearest
     pixel. Where nothing moved, they return the array itself.
     """
 
     pixels: Pixels
     header: Header | None = None
     regridding: Regridding | None = None
+    affine: Array | None = None
+    """For a volume: from an index on the source's grid to DICOM's patient axes, in millimetres."""
 
     @property
     def modality(self) -> str | None:
@@ -45,8 +48,17 @@ class ModelInput:
 
     @property
     def source_shape(self) -> tuple[int, ...]:
-        """The height and width of the source's grid."""
+        """The lengths of the source's grid."""
         return self.regridding.source_shape if self.regridding else self.pixels.shape[1:]
+
+    @property
+    def turned_shape(self) -> tuple[int, ...]:
+        """The same lengths, in the order of the axes of `pixels`."""
+        return self.regridding.turned_shape if self.regridding else self.pixels.shape[1:]
+
+    def turned(self, array: Array) -> Array:
+        """From the source's grid to the orientation of `pixels`, at the source's spacing."""
+        return self.regridding.turned(array) if self.regridding else array
 
     def to_source(self, array: Array) -> Array:
         return self.regridding.to_source(array) if self.regridding else array
@@ -62,6 +74,8 @@ def prepare(
     limits: Limits = DEFAULT_LIMITS,
 ) -> ModelInput:
     """Decode an image and apply the input rule. Only a bad image raises `ImageError`."""
+    if preprocessing.axes == 3:
+        return _prepare_volume(image, preprocessing, frame, limits)
     scan = decode(
         image,
         frame=frame,
@@ -71,6 +85,21 @@ def prepare(
     )
     pixels = guarded(lambda: to_model_input(scan, preprocessing))
     return ModelInput(pixels, scan.header, regridding_for(scan, preprocessing))
+
+
+def _prepare_volume(
+    source: Any, preprocessing: Preprocessing, frame: int | None, limits: Limits
+) -> ModelInput:
+    from dropweights.imaging.series.reading import read_volume
+    from dropweights.imaging.series.search import one_series
+    from dropweights.imaging.volume_rule import volume_input, volume_regridding
+
+    if frame is not None:
+        raise ImageError("a 3D model reads a whole series; leave out the frame option")
+    scan = read_volume(one_series(source, limits), limits)
+    regridding = volume_regridding(scan, preprocessing, limits)
+    pixels = guarded(lambda: volume_input(scan, regridding, preprocessing))
+    return ModelInput(pixels, scan.header, regridding, scan.affine)
 
 
 def attempt(

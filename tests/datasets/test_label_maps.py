@@ -28,7 +28,7 @@ def read(tmp_path):
         image.save(tmp_path / name)
         return read_mask(
             Example(tmp_path, "", None, None, tmp_path / name, mask_values=value_map),
-            (3, 6, 9),
+            (6, 9),
             classes,
         )
 

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from dropweights.datasets.examples import Example
+from dropweights.datasets.label_volumes import read_label_volume
 from dropweights.errors import ImageError, InputError
 from dropweights.imaging.arrays import Array
 from dropweights.imaging.decoding import tiff_raster
@@ -20,7 +21,7 @@ from dropweights.imaging.quiet import quiet
 from dropweights.limits import DEFAULT_LIMITS
 
 Mask = NDArray[np.uint8]
-"""Class indices, [height, width], with 0 for the background."""
+"""Class indices, [height, width] or [depth, height, width], with 0 for the background."""
 
 _INVERTING_LUT = [level for level in range(255, -1, -1) for _ in range(3)]
 
@@ -71,7 +72,10 @@ def _read(
     """The mask, and the drawing too if its values may name instances."""
     name = f"the mask {example.mask}"
     try:
-        drawing = _load(Path(str(example.mask)), tuple(image_shape[-2:]), name)
+        if len(image_shape) == 3:
+            drawing = _Drawing(read_label_volume(Path(str(example.mask)), example.path))
+        else:
+            drawing = _load(Path(str(example.mask)), tuple(image_shape), name)
     except ImageError as error:
         raise InputError(f"{name} cannot be read: {error}") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):

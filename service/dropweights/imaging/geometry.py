@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,14 @@ _UPRIGHT = np.array(
         [(0, 1, 0), (1, 0, 0)],  # Axial: seen from the feet.
     ]
 )
+
+
+class Turning(Protocol):
+    """A change of the order and direction of an array's last axes, which copies nothing."""
+
+    def apply(self, array: Array) -> Array: ...
+
+    def undo(self, array: Array) -> Array: ...
 
 
 class Turn(NamedTuple):
@@ -75,7 +83,7 @@ class Regridding:
 
     source_shape: tuple[int, ...]
     shape: tuple[int, ...]
-    turn: Turn
+    turn: Turning
 
     @classmethod
     def upright(cls, shape: tuple[int, ...], geometry: Geometry, square: bool) -> "Regridding":
@@ -87,14 +95,23 @@ class Regridding:
         turn = geometry.upright_turn()
         return cls(shape, (width, height) if turn.transposed else (height, width), turn)
 
+    @property
+    def turned_shape(self) -> tuple[int, ...]:
+        """The source's shape, with its axes in the model's order."""
+        if self.turn == Turn():
+            return self.source_shape
+        return self.turn.apply(np.broadcast_to(0, self.source_shape)).shape
+
+    def turned(self, array: Array) -> Array:
+        return array if self.turn == Turn() else np.ascontiguousarray(self.turn.apply(array))
+
     def from_source(self, array: Array) -> Array:
-        return resample(self._turned(array), self.shape)
+        return resample(self.turned(array), self.shape)
 
     def to_source(self, array: Array) -> Array:
         if self.turn == Turn():
             return resample(array, self.source_shape)
-        shape = self.source_shape[:: -1 if self.turn.transposed else 1]
-        return np.ascontiguousarray(self.turn.undo(resample(array, shape)))
+        return np.ascontiguousarray(self.turn.undo(resample(array, self.turned_shape)))
 
     def picture(self, levels: Array) -> Array:
         """Like `from_source`, but always smooth, and for [height, width] or [height, width, 3]."""
@@ -106,8 +123,10 @@ class Regridding:
             planes = smooth if levels.dtype.kind == "f" else smooth.round().astype(levels.dtype)
         return np.ascontiguousarray(planes.transpose(1, 2, 0) if levels.ndim == 3 else planes)
 
-    def _turned(self, array: Array) -> Array:
-        return array if self.turn == Turn() else np.ascontiguousarray(self.turn.apply(array))
+
+def centres(count: int, length: int) -> Array:
+    """Where each of `length` new pixels lies among `count` old ones that cover the same span."""
+    return ((np.arange(length) + 0.5) * count / length - 0.5).clip(0, count - 1)
 
 
 def resample(array: Array, shape: tuple[int, ...]) -> Array:
@@ -115,12 +134,12 @@ def resample(array: Array, shape: tuple[int, ...]) -> Array:
     for axis, length in enumerate(shape, -len(shape)):
         if (count := array.shape[axis]) == length:
             continue
-        centres = ((np.arange(length) + 0.5) * count / length - 0.5).clip(0, count - 1)
+        places = centres(count, length)
         if array.dtype.kind != "f":
-            array = array.take((centres + 0.5).astype(int), axis)
+            array = array.take((places + 0.5).astype(int), axis)
             continue
-        before = centres.astype(int)
-        share = (centres - before).astype(array.dtype).reshape(-1, *[1] * (-1 - axis))
+        before = places.astype(int)
+        share = (places - before).astype(array.dtype).reshape(-1, *[1] * (-1 - axis))
         first = array.take(before, axis)
         array = first + (array.take(before + 1, axis, mode="clip") - first) * share
     return array

@@ -1,6 +1,6 @@
 """The settings of the input rules, which training, calibration and serving share."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,23 +17,39 @@ from pydantic import (
 from dropweights.imaging.intensity import Intensity
 
 Pixels = NDArray[Any]
-"""Model input of the rule's `dtype`: [channels, height, width], or with a leading batch axis."""
+"""Model input of the rule's `dtype`: [channels, 2 or 3 spatial axes], or a batch of those."""
 
 Rule = Literal[
     "robust-resize-2",
     "robust-tile-2",
     "network-resize-1",
     "network-tile-1",
+    "volume-tile-1",
     "stretch-resize-1",
     "stretch-tile-1",
 ]
+
+PATIENT_AXES = {
+    "L": (1, 0, 0),
+    "R": (-1, 0, 0),
+    "P": (0, 1, 0),
+    "A": (0, -1, 0),
+    "S": (0, 0, 1),
+    "I": (0, 0, -1),
+}
+"""Left, right, posterior, anterior, superior and inferior, in DICOM's patient axes."""
+
+Millimetres = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 # The start of the names of the rules that take each option.
 _OPTIONS = {
     "crop": ("robust-resize",),
     "source_channels": ("robust", "network"),
-    "intensity": ("network",),
-    "width": ("network",),
+    "intensity": ("network", "volume"),
+    "width": ("network", "volume"),
+    "depth": ("volume",),
+    "spacing": ("volume",),
+    "orientation": ("volume",),
     "fit": ("network-resize",),
     "shorter_side": ("network-resize",),
 }
@@ -60,6 +76,12 @@ class Preprocessing(BaseModel):
     fit: Literal["squash", "pad", "crop", "unscaled"] | None = None
     shorter_side: int | None = Field(default=None, ge=16, le=2048)
     """With `fit = "crop"`: the length to which the shorter side is scaled before the crop."""
+    depth: int | None = Field(default=None, ge=4, le=1024)
+    """For a volume: a tile's length along its first axis, which is `size` unless it is given."""
+    spacing: tuple[Millimetres, Millimetres, Millimetres] | None = None
+    """Between voxels, along the depth, the height and the width."""
+    orientation: str | None = None
+    """The side of the patient towards which each of those axes runs, such as RAS."""
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
@@ -69,6 +91,8 @@ class Preprocessing(BaseModel):
         network = self.rule.startswith("network")
         if network and self.intensity is None:
             raise ValueError(f"the rule {self.rule} needs the option intensity")
+        if self.axes == 3:
+            self._check_volume()
         if not network and self.interpolation not in ("bilinear", "bicubic"):
             raise ValueError(f"the rule {self.rule} interpolates only as bilinear or bicubic")
         if self.shorter_side and self.fit != "crop":
@@ -88,6 +112,18 @@ class Preprocessing(BaseModel):
             raise ValueError("mean and std need one value, or one for each channel")
         return self
 
+    def _check_volume(self) -> None:
+        for option in ("spacing", "orientation", "intensity"):
+            if getattr(self, option) is None:
+                raise ValueError(f"the rule {self.rule} needs the option {option}")
+        axes = [PATIENT_AXES.get(letter, (0, 0, 0)) for letter in self.orientation or ""]
+        if len(axes) != 3 or not np.linalg.det(axes):
+            raise ValueError("orientation takes one of L or R, P or A, and S or I, in any order")
+        if (self.channels, self.interpolation) != (1, "bilinear"):
+            raise ValueError(f"the rule {self.rule} reads one channel, and interpolates linearly")
+        if self.intensity and self.intensity.of != "values":
+            raise ValueError(f"the rule {self.rule} scales a scan's values, not its display")
+
     @model_serializer(mode="wrap")
     def _without_unused_options(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {name: value for name, value in dump(self).items() if value is not None}
@@ -97,14 +133,20 @@ class Preprocessing(BaseModel):
         return "-tile-" in self.rule
 
     @property
+    def axes(self) -> int:
+        """The number of spatial axes."""
+        return 3 if self.rule.startswith("volume") else 2
+
+    @property
     def format_1(self) -> bool:
         """Whether files are read as they were for the releases of format 1."""
         return self.rule.startswith("stretch")
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        """Channels, height and width of what the network takes: an image, or one tile."""
-        return self.channels, self.size, self.width or self.size
+    def shape(self) -> tuple[int, ...]:
+        """Channels, any depth, height and width of what the network takes: an image or a tile."""
+        sides = self.depth or self.size, self.size, self.width or self.size
+        return self.channels, *sides[-self.axes :]
 
     @property
     def dtype(self) -> np.dtype[Any]:
