@@ -4,6 +4,7 @@ from hypothesis import settings
 import dropweights  # noqa: F401  (Before any test imports ONNX Runtime, to turn its telemetry off.)
 from tests import cells as cell_data
 from tests import findings as finding_data
+from tests import organs as organ_data
 from tests.serving import serving
 from tests.shapes import RECIPE, write_shapes
 
@@ -79,15 +80,18 @@ def cells(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cells_repository(cells, tmp_path_factory):
     """A repository with version 1 of the three-class segmentation `cells`."""
+    return trained_segmenter(cell_data.RECIPE, cells, tmp_path_factory.mktemp("segmentation"))
+
+
+def trained_segmenter(recipe, data, folder):
     from dropweights.datasets.examples import read_examples
     from dropweights_export.recipes.schema import load_recipe
     from dropweights_export.run_export import export
     from dropweights_export.training.loop import train
 
-    folder = tmp_path_factory.mktemp("segmentation")
-    (folder / "recipe.toml").write_text(cell_data.RECIPE)
-    examples = read_examples(cells, task="segmentation")
-    train(load_recipe(folder / "recipe.toml"), cells, examples, folder / "run")
+    (folder / "recipe.toml").write_text(recipe)
+    examples = read_examples(data, task="segmentation")
+    train(load_recipe(folder / "recipe.toml"), data, examples, folder / "run")
     export(folder / "run", folder / "repository")
     return folder / "repository"
 
@@ -97,6 +101,24 @@ def segmenter(cells_repository):
     from dropweights import Predictor
 
     return Predictor("cells", repository=cells_repository)
+
+
+@pytest.fixture(scope="session")
+def organs(tmp_path_factory):
+    return organ_data.write_organs(tmp_path_factory.mktemp("organs"), {"train": 110, "test": 30})
+
+
+@pytest.fixture(scope="session")
+def organs_repository(organs, tmp_path_factory):
+    """A repository with version 1 of the three-class 3D segmentation `organs`."""
+    return trained_segmenter(organ_data.RECIPE, organs, tmp_path_factory.mktemp("volumes"))
+
+
+@pytest.fixture(scope="session")
+def volume_segmenter(organs_repository):
+    from dropweights import Predictor
+
+    return Predictor("organs", repository=organs_repository)
 
 
 @pytest.fixture(scope="session")

@@ -64,7 +64,7 @@ def export_network(
     *,
     name: str,
     classes: Sequence[str],
-    size: int | tuple[int, int],
+    size: int | tuple[int, ...],
     trained_on: Data | None,
     held_out: Data,
     mean: PerChannel | None = None,
@@ -88,6 +88,7 @@ def export_network(
     `classes` are in the order of the logits. `trained_on` is every image that the networks were
     fitted or chosen on, or None if those are not at hand; `held_out` is images of other patients,
     which certify. `independent` states that each ungrouped one is a different patient.
+    `size` is one side, a height and a width, or the three sides of a 3D network's tile.
     `preprocessing` is the network's own, with the keys of an input rule. `segmentation`, `serving`,
     `referral`, `eligibility` and `class_codes` take the keys of a recipe's tables.
     """

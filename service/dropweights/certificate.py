@@ -65,6 +65,12 @@ class CertificateSummary:
                 f"With {_percent(1 - self.delta)} confidence on its own, the sensitivity for "
                 f"{name} is at least {_percent(share)}, over accepted and referred cases."
             )
+        if self.volume_level:
+            yield (
+                f"Each structure's interval holds its true volume in at least "
+                f"{_percent(self.volume_level)} of cases, accepted or referred. That is true on "
+                "average over calibration sets, and not at the confidence above."
+            )
         if stated := [f"{_percent(share)} for {name}" for name, share in self.prevalence.items()]:
             yield f"The error limit assumes a prevalence of {', '.join(stated)}."
         if self.uncertified_findings:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dropweights.answers import predictions
 from dropweights.imaging.series.stack import Series
+from dropweights.imaging.volume_rule import voxel_ml
 from dropweights.inputs import ModelInput, prepare_slices
 from dropweights.limits import Limits
 from dropweights.policy.decision import Policy
@@ -99,8 +100,8 @@ class SliceBySlice:
         foreground = dict(zip(manifest.classes[1:], np.asarray(counts)[1:].tolist(), strict=True))
         volumes = None
         if series.affine is not None:
-            voxel_ml = abs(float(np.linalg.det(series.affine))) / 1000
-            volumes = {name: Volume(count * voxel_ml) for name, count in foreground.items()}
+            voxel = voxel_ml(series.affine)
+            volumes = {name: Volume(count * voxel) for name, count in foreground.items()}
 
         def mean(field: str) -> dict[str, float]:
             rows = [list(getattr(it, field).values()) for it in slices]

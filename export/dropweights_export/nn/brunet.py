@@ -1,10 +1,11 @@
-"""The Bayesian residual U-Net of Ghoshal et al. (2020), section 4.
+"""The Bayesian residual U-Net of Ghoshal et al. (2020), section 4, for images or volumes.
 
 Its stages hand on a stack of feature maps, the skip connections among them. The network is then
 a plain sequence, which members can share up to any stage.
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count, pairwise
 
 import torch
@@ -21,18 +22,19 @@ Convolution = Callable[[int, int, int], nn.Module]
 
 
 class Residual(nn.Module):
-    """Two normalised 3×3 convolutions, beside a 1×1 shortcut."""
+    """Two normalised convolutions of kernel size 3, beside a shortcut of kernel size 1."""
 
-    def __init__(self, inputs: int, outputs: int, convolution: Convolution) -> None:
+    def __init__(self, inputs: int, outputs: int, convolution: Convolution, axes: int) -> None:
         super().__init__()
+        norm = nn.BatchNorm3d if axes == 3 else nn.BatchNorm2d
         self.branch = nn.Sequential(
             convolution(inputs, outputs, 3),
-            nn.BatchNorm2d(outputs),
+            norm(outputs),
             Elu(),
             convolution(outputs, outputs, 3),
-            nn.BatchNorm2d(outputs),
+            norm(outputs),
         )
-        self.shortcut = _convolution(inputs, outputs, 1)
+        self.shortcut = _convolution(inputs, outputs, 1, axes)
         self.activation = Elu()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -53,7 +55,8 @@ class Entry(Stage):
 
 class Down(Stage):
     def forward(self, maps: Stack) -> Stack:
-        return (*maps, self.block(functional.max_pool2d(maps[-1], 2)))
+        pool = functional.max_pool3d if maps[-1].ndim == 5 else functional.max_pool2d
+        return (*maps, self.block(pool(maps[-1], 2)))
 
 
 class Up(Stage):
@@ -69,28 +72,30 @@ class Exit(Stage):
         return logits
 
 
-def brunet(network: Network, channels: int, classes: int, rate: float) -> nn.Sequential:
-    """One member. The 3×3 convolutions of its last `masked_stages` stages are DropWeights."""
-    numbers, widths = count(), network.widths
+def brunet(
+    network: Network, channels: int, classes: int, rate: float, axes: int = 2
+) -> nn.Sequential:
+    """One member. In its last `masked_stages` stages, all but the shortcuts are DropWeights."""
+    numbers, widths, plain = count(), network.widths, partial(_convolution, axes=axes)
 
     def masked(inputs: int, outputs: int, kernel: int) -> nn.Module:
-        return DropWeights(_convolution(inputs, outputs, kernel), rate, network.granularity)
+        return DropWeights(plain(inputs, outputs, kernel), rate, network.granularity)
 
     def next_kind() -> Convolution:
-        return masked if next(numbers) >= network.stages - network.masked_stages else _convolution
+        return masked if next(numbers) >= network.stages - network.masked_stages else plain
 
     return nn.Sequential(
-        Entry(Residual(channels, widths[0], next_kind())),
-        *(Down(Residual(fine, coarse, next_kind())) for fine, coarse in pairwise(widths)),
+        Entry(Residual(channels, widths[0], next_kind(), axes)),
+        *(Down(Residual(fine, coarse, next_kind(), axes)) for fine, coarse in pairwise(widths)),
         *(
-            Up(Residual(fine + coarse, fine, next_kind()))
+            Up(Residual(fine + coarse, fine, next_kind(), axes))
             for coarse, fine in pairwise(widths[::-1])
         ),
         Exit(next_kind()(widths[0], classes, 3)),
     )
 
 
-def _convolution(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+def _convolution(inputs: int, outputs: int, kernel: int, axes: int) -> nn.Conv2d | nn.Conv3d:
+    layer = (nn.Conv3d if axes == 3 else nn.Conv2d)(inputs, outputs, kernel, padding=kernel // 2)
     nn.init.kaiming_normal_(layer.weight)
     return layer

@@ -26,8 +26,8 @@ def convert(
 ) -> Network:
     """A copy of `network` in which the named layers are DropWeights, with the weights they had.
 
-    `layers` are names from `network.named_modules()`. `shape` is one input's (channels, height,
-    width), for a trial run. The copy keeps the mode, device and frozen parameters of `network`.
+    `layers` are names from `network.named_modules()`. `shape` is one input's channels and sides,
+    for a trial run. The copy keeps the mode, device and frozen parameters of `network`.
     """
     names = [layers] if isinstance(layers, str) else list(layers)
     if not names:

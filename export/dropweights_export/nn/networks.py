@@ -15,19 +15,22 @@ from dropweights_export.recipes.schema import Network, Recipe
 
 
 class Ensemble(nn.Module):
-    """Pixels from 0 to 255, [batch, channels, size, size], to logits [batch, members, classes].
+    """Pixels, [batch, channels, ...], to logits [batch, members, classes].
 
-    For segmentation the logits have the two spatial axes too.
-    The members all read the output of `shared`, which may be empty.
+    For segmentation the logits have the spatial axes too. The members all read the output of
+    `shared`, which may be empty. Pixels run from 0 to 255, unless the input rule has `scaled` them.
     """
 
-    def __init__(self, members: Sequence[nn.Module], shared: nn.Module | None = None) -> None:
+    def __init__(
+        self, members: Sequence[nn.Module], shared: nn.Module | None = None, *, scaled: bool = False
+    ) -> None:
         super().__init__()
+        self.scaled = scaled
         self.shared = shared or nn.Identity()
         self.members = nn.ModuleList(members)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        x = self.shared(normalise(pixels))
+        x = self.shared(pixels if self.scaled else normalise(pixels))
         return torch.stack([member(x) for member in self.members], dim=1)
 
 
@@ -54,14 +57,15 @@ def build_ensemble(recipe: Recipe, classes: int, *, pretrained: bool = False) ->
     members = []
     for rate in network.rates:
         if network.architecture == "brunet":
-            members.append(brunet(network, recipe.input.channels, classes, rate))
+            members.append(brunet(network, recipe.input.channels, classes, rate, recipe.input.axes))
             continue
         stages = _stages(network, recipe.input.channels, rate)
         width = _output_width(stages, recipe.input.channels, size)
         members.append(nn.Sequential(*stages, *_head(network, width, classes, rate)))
+    scaled = recipe.input.intensity is not None
     if network.shared_trunk:
-        return Ensemble([member[unmasked:] for member in members], members[0][:unmasked])
-    return Ensemble(members)
+        return Ensemble([it[unmasked:] for it in members], members[0][:unmasked], scaled=scaled)
+    return Ensemble(members, scaled=scaled)
 
 
 def _stages(network: Network, channels: int, rate: float) -> list[nn.Module]:

@@ -25,6 +25,7 @@ from dropweights.release.manifest import Code, Granularity, Name, Record, Segmen
 from dropweights.validation import validating
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Side = Annotated[int, Field(ge=16)]
 ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
@@ -159,12 +160,18 @@ class Serving(Record):
 
 
 class Segmentation(Segmenting):
-    """The first class is the background. An epoch takes `crops` squares from each image."""
+    """The first class is the background. An epoch takes `crops` crops from each image.
+
+    `crop` is the side of a square or cube, or the length along each axis.
+    """
 
     classes: tuple[str, ...] = Field(min_length=2, max_length=256)
-    crop: int = Field(default=96, ge=16)
+    crop: Side | tuple[Side, ...] = 96
     crops: PositiveInt = 8
     dice_weight: float = Field(default=1, ge=0)
+
+    def crop_shape(self, axes: int) -> tuple[int, ...]:
+        return (self.crop,) * axes if isinstance(self.crop, int) else self.crop
 
 
 class Recipe(Record):
@@ -239,10 +246,13 @@ class Recipe(Record):
                 "input rule such as robust-tile-2, and no other task takes any of them"
             )
         if self.segmentation:
-            step, size = 2 ** (len(self.network.widths) - 1), self.input.size
-            if any(n % step for n in (size, self.segmentation.crop, self.segmentation.overlap)):
+            step, tile = 2 ** (len(self.network.widths) - 1), self.input.shape[1:]
+            crop = self.segmentation.crop_shape(len(tile))
+            if len(crop) != len(tile):
+                raise ValueError(f"crop must be one number, or {len(tile)} of them")
+            if any(n % step for n in (*tile, *crop, self.segmentation.overlap)):
                 raise ValueError(f"size, crop and overlap must be multiples of {step}")
-            if 2 * self.segmentation.overlap > size:
+            if 2 * self.segmentation.overlap > min(tile):
                 raise ValueError("overlap must be at most half of size")
         return self
 

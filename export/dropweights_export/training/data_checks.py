@@ -117,6 +117,7 @@ def _copies_across_splits(
 
 def _thumbnails(images: Iterable[Pixels]) -> Tensor:
     """[images, pixels], scaled so that the product of two rows is their correlation."""
-    grey = (torch.tensor(image).float().mean(0, keepdim=True) for image in images)
+    grey = (torch.tensor(image).float().mean(0) for image in images)
+    grey = (it.flatten(0, -2)[None] for it in grey)  # A volume's slices lie one under another.
     rows = torch.stack([functional.adaptive_avg_pool2d(it, THUMBNAIL).flatten() for it in grey])
     return functional.normalize(rows - rows.mean(1, keepdim=True))

@@ -27,6 +27,7 @@ from dropweights_export.training.run import CHECKPOINT, Epoch, Run, read_run
 from dropweights_export.training.sampling import Labelled, draw, epoch_order, site_weights
 
 OnProgress = Callable[[Run, float], None]
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def train(
@@ -137,16 +138,18 @@ def _starting_ensemble(run: Run, parts: Partition, folder: Path, device: torch.d
     elif new and recipe.backbone and recipe.backbone.standardise == "data":
         pixels = draw(parts, "train", torch.device("cpu"))[0]
         next(it for it in ensemble.modules() if isinstance(it, Standardise)).fit(pixels)
-    ensemble.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    layout = _CHANNELS_LAST[2 + recipe.input.axes]
+    ensemble.to(device, memory_format=layout)  # type: ignore[call-overload]
     return ensemble
 
 
 def training_loss(network: nn.Module, batch: Labelled, objective: Objective) -> Tensor:
     inputs, targets, recipe = batch[0], objective.targets(batch[1]), objective.recipe
     if not recipe.backbone or recipe.augmentation != Augmentation():  # Else they may be features.
-        inputs, targets = augment(inputs, targets, recipe.augmentation)
-    if inputs.ndim == 4:
-        inputs = inputs.contiguous(memory_format=torch.channels_last)
+        scaled = recipe.input.intensity is not None
+        inputs, targets = augment(inputs, targets, recipe.augmentation, scaled=scaled)
+    if layout := _CHANNELS_LAST.get(inputs.ndim):
+        inputs = inputs.contiguous(memory_format=layout)
     with mixed_precision(inputs.device):
         logits = network(inputs)
     return objective.loss(logits.float().contiguous(), targets)
@@ -158,7 +161,8 @@ def _validate(
 ) -> Epoch:
     network.eval()
     loss, correct, count = 0.0, 0, 0
-    for inputs, truth in zip(*(torch.split(tensor, 16) for tensor in validation), strict=True):
+    size = 1 if objective.recipe.input.axes == 3 else 16
+    for inputs, truth in zip(*(torch.split(it, size) for it in validation), strict=True):
         losses, right = objective.judge(network(inputs), truth)
         loss += float(losses.sum())
         correct += int(right.sum())

@@ -15,6 +15,7 @@ from dropweights.datasets.label_maps import read_mask
 from dropweights.datasets.names import class_named
 from dropweights.imaging.preprocessing import Pixels
 from dropweights.inputs import ModelInput
+from dropweights.tasks.tiling import as_tile
 from dropweights_export.recipes.schema import Recipe
 
 Truth = NDArray[Any]
@@ -150,16 +151,14 @@ class SegmentationObjective(Objective):
         return [it.from_source(read_mask(e, it.source_shape, len(self.classes))) for e, it in pairs]
 
     def samples(self, pixels: Pixels, truth: Truth) -> Iterator[tuple[Pixels, Truth]]:
-        size, planes = self.settings.crop, np.concatenate([pixels, truth[None]])
-        margins = [(0, 0), *((0, max(0, size - length)) for length in truth.shape)]
-        planes = np.pad(planes, margins, "symmetric")
+        shape = self.settings.crop_shape(truth.ndim)
+        room = np.subtract(truth.shape, shape).clip(0).tolist()
         for _ in range(self.samples_per_image):
-            corner = [int(torch.randint(length - size + 1, ())) for length in planes.shape[1:]]
-            crop = planes[:, *(slice(start, start + size) for start in corner)].copy()
-            yield crop[:-1], crop[-1]
+            corner = [slice(int(torch.randint(spare + 1, ())), None) for spare in room]
+            yield as_tile(pixels[:, *corner], (len(pixels), *shape)), as_tile(truth[*corner], shape)
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        overlap = dice_loss(logits.softmax(2), targets[:, None])
+        overlap = dice_loss(logits.softmax(2).flatten(3), targets[:, None].flatten(3))
         return super().loss(logits, targets) + self.settings.dice_weight * overlap
 
 
@@ -176,8 +175,8 @@ def objective_of(recipe: Recipe, examples: Sequence[Example]) -> Objective:
 def dice_loss(probabilities: Tensor, truth: Tensor) -> Tensor:
     """1 − soft Dice (Ghoshal et al. 2020, eq. 31), averaged over images and foreground classes.
 
-    Both are [..., classes, height, width].
+    Both are [..., classes, pixels].
     """
-    shared = (probabilities * truth).sum((-2, -1))
-    total = probabilities.sum((-2, -1)) + truth.sum((-2, -1))
+    shared = (probabilities * truth).sum(-1)
+    total = probabilities.sum(-1) + truth.sum(-1)
     return 1 - ((2 * shared + 1) / (total + 1))[..., 1:].mean()

@@ -20,7 +20,7 @@ class Optimiser:
     def __init__(self, network: nn.Module, settings: Training, steps: int) -> None:
         self._settings, self._steps = settings, steps
         trained = [p for p in network.parameters() if p.requires_grad]
-        kernels = [p for p in trained if p.ndim == 4 and min(p.shape[:2]) > 3]
+        kernels = [p for p in trained if p.ndim >= 4 and min(p.shape[:2]) > 3]
         self._kernels = kernels if settings.optimiser == "muon" else []
         taken = set(self._kernels)
         others = [p for p in trained if p not in taken]
@@ -69,4 +69,4 @@ def _plateaus(losses: Sequence[float]) -> int:
 
 
 def _as_rows(kernel: Tensor) -> Tensor:
-    return kernel.permute(0, 2, 3, 1)
+    return kernel.movedim(1, -1)

@@ -95,8 +95,12 @@ def sharpen(images: Tensor, strength: Tensor) -> Tensor:
 
 
 def smooth_noise(images: Tensor, channels: int, cells: int) -> Tensor:
-    """[batch, channels, size, size]: normal values on a coarse grid, and smooth between them."""
-    coarse = torch.randn(len(images), channels, cells, cells, device=images.device)
+    """[batch, channels, ...]: normal values on a coarse grid, and smooth between them."""
+    coarse = torch.randn(len(images), channels, *[cells] * (images.ndim - 2), device=images.device)
+    if images.ndim == 5:
+        return functional.interpolate(
+            coarse, images.shape[2:], mode="trilinear", align_corners=True
+        )
     fine = functional.interpolate(coarse, 4 * cells, mode="bicubic", align_corners=True)
     return functional.interpolate(fine, images.shape[2:], mode="bilinear", align_corners=True)
 

@@ -38,7 +38,8 @@ Prevalence = Annotated[
     _option("A class's share of your patients, if the data was enriched.", "none", "CLASS=SHARE"),
 ]
 SetLevel = Annotated[
-    float | None, _option("The share of each class's cases whose prediction set holds it.", "0.9")
+    float | None,
+    _option("The share of cases whose prediction set or volume interval holds the truth.", "0.9"),
 ]
 MaxCoverage = Annotated[
     float | None, _option("Accept at most this share of images, however few are wrong.", "0.99")

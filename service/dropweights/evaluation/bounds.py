@@ -14,7 +14,7 @@ from dropweights.policy.risks import risks_of
 from dropweights.release.manifest import Certificate
 from dropweights.uncertainty.measures import Flags, Floats
 
-Kind = Literal["selective", "miss", "sensitivity", "set"]
+Kind = Literal["selective", "miss", "sensitivity", "set", "volume"]
 Status = Literal["confirmed", "within", "above", "broken", "untested"]
 
 LEVEL = 0.05
@@ -25,7 +25,8 @@ class Check:
     """`errors` in `cases`, one image per group, against the certified `limit`.
 
     An error is a wrong accepted answer (`selective`), or a case of the class `of` that was accepted
-    and missed (`miss`), not given its label (`sensitivity`) or left out of its `set`.
+    and missed (`miss`), not given its label (`sensitivity`) or left out of its `set`, or
+    whose true `volume` lay outside its interval.
 
     The rate is `within` or `above` the limit; it is `confirmed` or `broken` when a one-sided exact
     test at 5% rules chance out. `p_value` is the chance of this many errors or more at the limit,
@@ -45,15 +46,20 @@ class Check:
     p_value: float = np.nan
     adjusted_p_value: float = np.nan
 
+    @property
+    def conformal(self) -> bool:
+        """Whether the limit holds on average over calibrations, and not at the confidence."""
+        return self.kind in ("set", "volume")
+
 
 def check_certificate(scored: Scored) -> list[Check]:
-    """Test each limit on its own, but the prediction sets together.
+    """Test each limit on its own, but the prediction sets or volume intervals together.
 
-    A sound release's sets lie right at their limit, so each class would add a chance of an alarm.
+    A sound release has those right at their limit, so each class would add a chance of an alarm.
     """
     checks = list(check_among(scored, np.ones(len(scored.examples), np.bool_)))
-    sets = [check for check in checks if check.kind == "set"]
-    return [check for check in checks if check.kind != "set"] + adjusted(sets)
+    conformal = [check for check in checks if check.conformal]
+    return [check for check in checks if not check.conformal] + adjusted(conformal)
 
 
 def check_among(scored: Scored, images: Flags) -> Iterator[Check]:
@@ -97,13 +103,13 @@ def _of_risks(scored: Scored, question: Question, counted: Flags) -> Iterator[Ch
 
 
 def _of_classes(scored: Scored, question: Question, counted: Flags) -> Iterator[Check]:
-    """Sensitivities and sets count every case of a class, referred or not."""
+    """Sensitivities and sets count every case of a class, and intervals every case at all."""
     certificate, outcomes = scored.manifest.certificate, question.outcomes
 
     def check(kind: Kind, name: str, level: float, loss: Flags) -> Check:
-        rows = counted & outcomes.present[name]
+        rows = counted if kind == "volume" else counted & outcomes.present[name]
         drawn, limit = scored.observed.sample.cases.draw(rows), round(1 - level, 12)
-        null = _errors_of_sets(certificate, name, len(drawn)) if kind == "set" else None
+        null = None if kind == "sensitivity" else _errors_of_sets(certificate, name, len(drawn))
         per_image = share(loss[rows], scored.groups[rows])
         return _judge(kind, name, limit, int(loss[drawn].sum()), len(drawn), per_image, null)
 
@@ -113,16 +119,20 @@ def _of_classes(scored: Scored, question: Question, counted: Flags) -> Iterator[
             yield check("sensitivity", name, wanted, ~outcomes.gives[name])
         if (floor := certificate.set_thresholds.get(name)) is not None:
             yield check("set", name, certificate.target.set_level, p < floor)
+    for name, covered in outcomes.covered.items():
+        yield check("volume", name, certificate.target.set_level, ~covered)
 
 
 def _errors_of_sets(certificate: Certificate, name: str, cases: int) -> Any:
-    """The distribution of how many new cases a sound conformal set leaves out.
+    """The distribution of how many new cases a sound conformal set or interval leaves out.
 
     Its level holds on average over calibrations, and one calibration's own rate is a Beta variable
     (Vovk 2012). Only a capped class's number of cases is recorded; others get the widest spread.
     """
     rate = 1 - certificate.target.set_level
     recorded = [it.cases or 0 for it in certificate.risks if (it.kind, it.of) == ("miss", name)]
+    if name in certificate.volume_factors:
+        recorded = [certificate.cases]
     calibrated = max([math.ceil(1 / rate - 1e-9) - 1, *recorded])
     rank = math.floor((calibrated + 1) * rate + 1e-9)
     return stats.betabinom(cases, rank, calibrated + 1 - rank)

@@ -128,16 +128,16 @@ def _last_map_of_each_size(
     windowed = (node.output[0] for node in graph.node if node.op_type.endswith(("Conv", "Pool")))
     sizes = [image, *(shapes.get(name, [])[2:] for name in windowed)]
     maps: dict[int, str] = {}
-    smallest = max(2, image[0] // DEEPEST_STRIDE)
+    smallest = max(2, image[-2] // DEEPEST_STRIDE)
     for node in graph.node:
         shape = shapes.get(node.output[0], [])
         if (
             node.output[0] in leading
-            and len(shape) == 4
+            and len(shape) == 2 + len(image)
             and shape[2:] in sizes
-            and shape[2] >= smallest
+            and shape[-2] >= smallest
         ):
             if maps and node.op_type in ("Resize", "ConvTranspose"):
                 break
-            maps[shape[2]] = node.output[0]
+            maps[shape[-2]] = node.output[0]
     return list(maps.values())

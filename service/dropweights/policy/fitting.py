@@ -53,7 +53,9 @@ def fit(draft: Policy, tuning: Sample, certifying: Sample) -> Policy:
             if policy.task.has_sets:
                 members = p[cases.draw(each.present[name] & eligible)]
                 floors[name] = risk_control.set_threshold(members, target.set_level)
-    policy = _with(policy, operating_points=points, set_thresholds=floors)
+    rows = cases.draw(eligible)
+    factors = policy.task.volume_factors({k: it[rows] for k, it in certifying.arrays.items()})
+    policy = _with(policy, operating_points=points, set_thresholds=floors, volume_factors=factors)
 
     tuned, tuning_outcomes = judge(policy, tuning)
     decisions, outcomes = judge(policy, certifying)

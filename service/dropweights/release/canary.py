@@ -10,9 +10,14 @@ STORED_LOGITS = 2**14
 
 
 def canary_pixels(preprocessing: Preprocessing) -> Pixels:
-    """Asymmetric waves, [1, channels, height, width]: from 0 to 255, or as floats from −1 to 1."""
-    channel, y, x = np.indices(preprocessing.shape)
-    waves = np.sin(x / 5 + channel) * np.cos(y / 9) * (x + 2 * y) / (3 * max(x.shape[1:]))
+    """Asymmetric waves, [1, channels, ...]: from 0 to 255, or as floats from −1 to 1."""
+    channel, *depth, y, x = np.indices(preprocessing.shape)
+    waves = (
+        np.sin(x / 5 + channel + sum(depth) / 3)
+        * np.cos(y / 9)
+        * (x + 2 * y)
+        / (3 * max(x.shape[1:]))
+    )
     values = 127.5 * (1 + waves) if preprocessing.dtype == np.uint8 else waves
     pixels: Pixels = values.astype(preprocessing.dtype)[None]
     return pixels

@@ -160,7 +160,8 @@ class Certificate(Acceptance):
 
     A multi-label release has no threshold of its own, but one for each of its `findings`. A class
     is in the prediction set from its probability in `set_thresholds` up. With `per_series`, a
-    series takes the place of an image throughout.
+    series takes the place of an image throughout. A structure's volume interval reaches its
+    `volume_factors` times its spread to either side.
     """
 
     target: Target = Target()
@@ -175,6 +176,7 @@ class Certificate(Acceptance):
     findings: dict[str, Acceptance] = {}
     operating_points: dict[str, OperatingPoint] = {}
     set_thresholds: dict[str, float] = {}
+    volume_factors: dict[str, float] = {}
 
     @property
     def certified(self) -> bool:
@@ -250,7 +252,7 @@ class Manifest(Record):
 
     @property
     def reads_volumes(self) -> bool:
-        return len(self.preprocessing.shape) > 3
+        return self.preprocessing.axes == 3
 
     @property
     def modalities(self) -> tuple[str, ...]:
@@ -295,6 +297,7 @@ class Manifest(Record):
             },
             prevalence=dict(sorted(target.prevalence.items())),
             set_level=target.set_level if certificate.set_thresholds else 0,
+            volume_level=target.set_level if certificate.volume_factors else 0,
             uncertified_findings=uncertified,
             per_series=certificate.per_series,
             superseded=self.weights in SUPERSEDED,

@@ -15,9 +15,8 @@ CONFIG = "config.pbtxt"
 CONVOLUTION_SEARCH = ("cudnn_conv_algo_search", "1")
 """Heuristic. Without this top-level parameter, Triton overrides the provider's own option."""
 
-_MAX_BATCH = 64
-_MAX_BATCH_OF_MAPS = 8
-"""For logits with spatial axes, where one image's passes take megabytes."""
+_MAX_BATCH = {0: 64, 2: 8, 3: 1}
+"""By the spatial axes of the logits. One tile's passes take megabytes, or in 3D a hundred."""
 _BATCHING = """\
 version_policy { all {} }
 dynamic_batching {
@@ -34,10 +33,9 @@ def model_configs(bound: bytes) -> dict[str, str]:
 def bound_config(bound: bytes) -> str:
     """Batching across callers, for every version of a model."""
     graph = onnx.load_from_string(bound).graph
-    spatial = any(len(value.type.tensor_type.shape.dim) > 4 for value in graph.output)
-    largest = _MAX_BATCH_OF_MAPS if spatial else _MAX_BATCH
+    largest = _MAX_BATCH[max(len(it.type.tensor_type.shape.dim) for it in graph.output) - 4]
     lines = [*_common(bound, BOUND_GRAPH, batched=True), f"max_batch_size: {largest}", _BATCHING]
-    for size in (1, largest):
+    for size in sorted({1, largest}):
         lines += ["model_warmup {", f'  name: "batch of {size}"', f"  batch_size: {size}"]
         for name, tensor in _tensors(graph.input, batched=True):
             lines.append(f'  inputs {{ key: "{name}" value {{ {tensor} zero_data: true }} }}')

@@ -9,14 +9,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, get_args
 from unicodedata import normalize
 
 from pydantic_core import to_json
 
+from dropweights.prediction import MapName
+
 MASK, MAPS, PANEL, ANSWER = ".mask.png", ".maps.npz", ".panel.png", ".answer.json"
-_ENDINGS = MASK, MAPS, PANEL, ANSWER
-_LONGEST_STEM = 230
+STACKED_MASK = ".mask.tif"
+NIFTI = {name: f".{name}.nii.gz" for name in ("mask", *get_args(MapName))}
+_ENDINGS = MASK, MAPS, PANEL, ANSWER, STACKED_MASK, *NIFTI.values()
+_LONGEST_STEM = 210
 """In bytes: with a number and an ending, a name stays within the usual limit of 255."""
 
 Writer = Callable[[BinaryIO], object]
@@ -124,6 +128,7 @@ def encodable(name: str | Path) -> str:
 def _stem(path: Path) -> str:
     """DICOM files are often named by a UID, whose last number is no extension."""
     stem = path.name if path.suffix[1:].isdigit() else path.stem
+    stem = Path(stem).stem if path.name.lower().endswith(".nii.gz") else stem
     while len(os.fsencode(stem)) > _LONGEST_STEM:
         stem = stem[:-1]
     return stem

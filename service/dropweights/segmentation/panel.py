@@ -49,13 +49,14 @@ def draw_panel(
     *,
     side: int = 256,
     columns: int = 3,
+    aspect: float = 1,
 ) -> Image.Image:
     """The image, the true mask, the mask, its errors and each map, of those that are given.
 
     Each is scaled to a longer side of `side` pixels. An uncertainty's colours run from 0 to the
-    largest value shown, which is written under it.
+    largest value shown, which is written under it. `aspect` is a pixel's height over its width.
     """
-    height, width = segmentation.mask.shape
+    height, width = np.multiply(segmentation.mask.shape, (aspect, 1)).tolist()
     scale = side / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))
     cells = list(_cells(segmentation, image, truth, size))

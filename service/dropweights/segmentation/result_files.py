@@ -4,70 +4,129 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from dropweights.errors import DropweightsError, ImageError, InputError
 from dropweights.imaging.decoding import decode
+from dropweights.imaging.series.reading import read_volume
+from dropweights.imaging.series.search import one_series
+from dropweights.imaging.series.stack import Affine, Series
 from dropweights.limits import Limits
 from dropweights.prediction import Prediction, Segmentation
-from dropweights.segmentation.output_folder import MAPS, MASK, PANEL, OutputFolder, Writer, stamp_of
+from dropweights.segmentation import output_folder as endings
+from dropweights.segmentation.output_folder import OutputFolder, Writer, stamp_of
 from dropweights.segmentation.panel import draw_panel
+from dropweights.segmentation.planes import draw_planes
+
+Source = TypeVar("Source", Path, Series)
 
 
-class ResultFiles:
-    """Give the model `sources()`, and pass each of its answers in turn to `save`."""
+class ResultFiles(Generic[Source]):
+    """Give the model `sources()`, and pass each of its answers in turn to `save`.
+
+    A series of one file is named for that file, and a series of several for their folder.
+    """
 
     def __init__(
-        self, output: Path, files: Sequence[Path], panel: bool, frame: int | None, limits: Limits
+        self,
+        output: Path,
+        sources: Sequence[Source],
+        panel: bool,
+        frame: int | None,
+        limits: Limits,
     ) -> None:
-        self._folder, self._files = OutputFolder(output, files), files
+        self._sources: Sequence[Source] = sources
+        self._folder = OutputFolder(output, [_namesake(it) for it in sources])
         self._panel, self._frame, self._limits = panel, frame, limits
-        self._drawn: deque[tuple[Path, object]] = deque()
+        self._drawn: deque[tuple[Source, object]] = deque()
 
-    def sources(self) -> Iterator[Path]:
-        for file in self._files:
-            self._drawn.append((file, _state(file)))
-            yield file
+    def sources(self) -> Iterator[Source]:
+        for source in self._sources:
+            self._drawn.append((source, _state(source)))
+            yield source
 
     def save(
         self, answer: Prediction | DropweightsError
     ) -> tuple[str, Prediction | DropweightsError, dict[str, Path]]:
-        """The image's name, its answer without the maps, which are large, and its files."""
-        file, state = self._drawn.popleft()
+        """The source's name, its answer without the maps, which are large, and its files."""
+        source, state = self._drawn.popleft()
+        name, part = (source.name, [source.name]) if isinstance(source, Series) else (source, [])
         if not isinstance(answer, Prediction):
-            return str(file), answer, {}
+            return str(name), answer, {}
         if not (found := answer.segmentation):
             raise InputError(f"{answer.model} classifies, so it has no masks; leave out --output")
-        writers, stamp = self._writers(file, found), None
-        with suppress(OSError):
-            stamp = stamp_of(file, self._frame or 0, answer.model)
-        # The panel and the stamp read the file again, and must find the image that was answered.
-        if not stamp or _state(file) != state:
-            return str(file), ImageError("the file changed while it was read; run again"), {}
-        written = self._folder.save(file, stamp, answer.json_form(), writers)
-        return str(file), replace(answer, segmentation=replace(found, maps={})), written
-
-    def _writers(self, source: Path, found: Segmentation) -> dict[str, Writer]:
-        writers: dict[str, Writer] = {MASK: lambda to: Image.fromarray(found.mask).save(to, "PNG")}
-        if found.maps:
-            arrays: dict[Any, Any] = found.maps
-            writers[MAPS] = lambda to: np.savez(to, **arrays)
+        writers, stamp = _writers(found), None
         if self._panel:
-            image = None
-            # A server may decode more than this machine will. The panel then lacks the image.
-            with suppress(DropweightsError):
-                image = decode(source, frame=self._frame, limits=self._limits).image
-            panel = draw_panel(found, image)
-            writers[PANEL] = lambda to: panel.save(to, "PNG", compress_level=1)
-        return writers
+            panel = self._draw(found, source)
+            writers[endings.PANEL] = lambda to: panel.save(to, "PNG", compress_level=1)
+        with suppress(OSError):
+            first, *others = _files(source)
+            stamp = stamp_of(first, self._frame or 0, answer.model, *part, *map(stamp_of, others))
+        # The panel and the stamp read the file again, and must find the image that was answered.
+        if not stamp or _state(source) != state:
+            return str(name), ImageError("the file changed while it was read; run again"), {}
+        written = self._folder.save(_namesake(source), stamp, answer.json_form(), writers)
+        return str(name), replace(answer, segmentation=replace(found, maps={})), written
+
+    def _draw(self, found: Segmentation, source: Source) -> Image.Image:
+        """A server may decode more than this machine will. The panel then lacks the image."""
+        scan = None
+        with suppress(DropweightsError):
+            if isinstance(source, Series) or found.mask.ndim == 3:
+                scan = read_volume(one_series(source, self._limits), self._limits, shear=True)
+            else:
+                scan = decode(source, frame=self._frame, limits=self._limits)
+        if found.mask.ndim == 3:
+            return draw_planes(found, scan)
+        return draw_panel(found, scan.image if scan else None)
 
 
-def _state(file: Path) -> object:
+def _writers(found: Segmentation) -> dict[str, Writer]:
+    """NIfTI on a regular grid. Otherwise a picture or a stack of them, and NumPy's own file."""
+    maps: dict[Any, Any] = found.maps
+    if found.affine is not None:
+        arrays = {"mask": found.mask} | maps
+        return {endings.NIFTI[k]: partial(_nifti, it, found.affine) for k, it in arrays.items()}
+    writers: dict[str, Writer] = {}
+    if found.mask.ndim == 2:
+        writers[endings.MASK] = lambda to: Image.fromarray(found.mask).save(to, "PNG")
+    else:
+        writers[endings.STACKED_MASK] = partial(_tiff, found.mask)
+    if maps:
+        writers[endings.MAPS] = lambda to: np.savez(to, **maps)
+    return writers
+
+
+def _nifti(array: NDArray[Any], affine: Affine, to: BinaryIO) -> None:
+    from dropweights.imaging.series.nifti import nifti_bytes
+
+    to.write(nifti_bytes(array, affine))
+
+
+def _tiff(mask: NDArray[np.uint8], to: BinaryIO) -> None:
+    import tifffile
+
+    tifffile.imwrite(to, mask, photometric="minisblack", compression="zlib")
+
+
+def _files(source: Path | Series) -> list[Path]:
+    files = source.sources if isinstance(source, Series) else [source]
+    return [file for file in files if isinstance(file, Path)]
+
+
+def _namesake(source: Path | Series) -> Path:
+    first, *others = _files(source)
+    return first.absolute().parent if others else first
+
+
+def _state(source: Path | Series) -> object:
     with suppress(OSError, ValueError):
-        it = file.stat()
-        return it.st_dev, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns
+        states = (file.stat() for file in _files(source))
+        return [(it.st_dev, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for it in states]
     return None

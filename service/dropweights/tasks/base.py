@@ -41,7 +41,8 @@ class Assessment:
 
     `labels`, `scores` and `contested` are [images, questions]. A threshold applies to the scores.
     A label is contested where a screening threshold overruled the most probable one. `samples`
-    is [images, members, passes, classes].
+    is [images, members, passes, classes]. `volumes` is [images, foreground classes, 3]: each
+    structure's millilitres, and the ends of its interval or NaN.
     """
 
     measures: Measures
@@ -49,6 +50,7 @@ class Assessment:
     scores: Floats
     contested: Flags
     samples: Floats | None = None
+    volumes: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ class Outcomes:
 
     Only the images whose truth is `known` count. The dictionaries are by class: whether it is
     truly `present`, whether the answer `gives` it, and its probability where it can be screened
-    for. A class is missed where it is present and not given.
+    for. A class is missed where it is present and not given, and `covered` where its interval
+    holds its true volume.
     """
 
     known: Flags
@@ -65,6 +68,7 @@ class Outcomes:
     present: dict[str, Flags]
     gives: dict[str, Flags]
     probabilities: dict[str, Floats] = field(default_factory=dict)
+    covered: dict[str, Flags] = field(default_factory=dict)
 
 
 class Task(ABC):
@@ -149,6 +153,10 @@ class Task(ABC):
     def temperature(self, arrays: Arrays) -> float:
         """The temperature that suits these cases best."""
         return self.manifest.temperature
+
+    def volume_factors(self, arrays: Arrays) -> dict[str, float]:
+        """By class, what makes a spread into a volume's interval, from independent cases."""
+        return {}
 
 
 def any_wrong(outcomes: Sequence[Outcomes]) -> Flags:

@@ -9,9 +9,10 @@ import numpy as np
 
 from dropweights.datasets.examples import Example
 from dropweights.errors import ImageTooLargeError, InputError
+from dropweights.imaging.volume_rule import voxel_ml
 from dropweights.inputs import ModelInput
 from dropweights.limits import DEFAULT_LIMITS, Limits
-from dropweights.prediction import MapName, Reason, Segmentation, Uncertainty
+from dropweights.prediction import MapName, Reason, Segmentation, Uncertainty, Volume
 from dropweights.release.manifest import Manifest, SegmentationSpec, Target
 from dropweights.tasks.base import (
     Arrays,
@@ -24,12 +25,17 @@ from dropweights.tasks.base import (
 )
 from dropweights.tasks.tiled_inference import Watcher, segment
 from dropweights.uncertainty.measures import Flags, Floats, Measures
+from dropweights.uncertainty.volume_intervals import conformal_factor, intervals
 
 _MEANS = [field.name for field in fields(Measures)]
 
 
 class SegmentationTask(Task):
-    """It takes one image at a time. Its truth is `areas`, as `overlap_areas` gives them."""
+    """It takes one image at a time. Its truth is `areas`, as `overlap_areas` gives them.
+
+    A volume also has, by foreground class and in millilitres, its `found_ml`, its `spread_ml` and
+    as its truth `true_ml`.
+    """
 
     batched = False
 
@@ -46,7 +52,7 @@ class SegmentationTask(Task):
 
     @classmethod
     def check_target(cls, target: Target, classes: Sequence[str]) -> None:
-        unused = ("measure", "costs", "sensitivity", "prevalence", "set_level")
+        unused = ("measure", "costs", "sensitivity", "prevalence")
         if given := [key for key in unused if getattr(target, key) != getattr(Target(), key)]:
             raise InputError(
                 f"a segmentation is ranked by its expected Dice, and takes no {given[0]}; "
@@ -64,7 +70,7 @@ class SegmentationTask(Task):
     ) -> Inference:
         (item,) = inputs
         self.check_answer_size(math.prod(item.source_shape), maps, limits)
-        found = segment(run, self.manifest, self.spec.overlap, item.pixels, maps, watch)
+        found = segment(run, self.manifest, self.spec.overlap, item, maps, watch)
         score = 1 - found.expected_dice(pooled=self.spec.dice == "pooled")
         foreground = found.areas[1:]
         row = {
@@ -73,19 +79,36 @@ class SegmentationTask(Task):
             "label": 1 + foreground.argmax() if foreground.any() else 0,
             **vars(found.means),
         }
+        if item.affine is not None:
+            # Neighbouring voxels err together, so their deviations add up, not their variances.
+            spread = found.means.standard_deviation[1:] * found.mask.size + 1
+            voxel = voxel_ml(item.affine)
+            row |= {"found_ml": foreground * voxel, "spread_ml": spread * voxel}
         arrays = {name: np.asarray(value)[None] for name, value in row.items()}
-        planes = {name: item.to_source(values) for name, values in found.maps.items()}
-        return Inference(arrays, [Segmentation(item.to_source(found.mask), planes, score)])
+        kept = {name: item.to_source(found.maps.pop(name)) for name in list(found.maps)}
+        return Inference(
+            arrays, [Segmentation(item.to_source(found.mask), kept, score, item.affine)]
+        )
 
     def assess(self, arrays: Arrays) -> Assessment:
         scores, means = arrays["score"][:, None], Measures(*(arrays[name] for name in _MEANS))
-        return Assessment(means, arrays["label"][:, None], scores, np.zeros(scores.shape, np.bool_))
+        labels, volumes = arrays["label"][:, None], None
+        if "found_ml" in arrays:
+            known = self.manifest.certificate.volume_factors
+            factors = np.array([known.get(name, np.nan) for name in self.manifest.capped_classes])
+            volumes = intervals(arrays["found_ml"], arrays["spread_ml"], factors)
+        return Assessment(means, labels, scores, np.zeros(scores.shape, np.bool_), volumes=volumes)
 
     def describe(
         self, assessment: Assessment, reasons: Sequence[Sequence[list[Reason]]]
     ) -> Iterator[dict[str, Any]]:
-        for (label,), row in zip(assessment.labels, measure_rows(assessment.measures), strict=True):
-            yield {"label": self.manifest.classes[label], "uncertainty": Uncertainty(*row)}
+        for index, row in enumerate(measure_rows(assessment.measures)):
+            label = self.manifest.classes[assessment.labels[index, 0]]
+            own: dict[str, Any] = {"label": label, "uncertainty": Uncertainty(*row)}
+            if assessment.volumes is not None:
+                each = zip(self.manifest.capped_classes, assessment.volumes[index], strict=True)
+                own["volumes_ml"] = {k: Volume(*it[np.isfinite(it)].tolist()) for k, it in each}
+            yield own
 
     def labelled(self, examples: Sequence[Example]) -> dict[str, Flags]:
         return {}
@@ -96,20 +119,44 @@ class SegmentationTask(Task):
         from dropweights.datasets.label_maps import read_mask  # Serving need not load SciPy.
 
         (example,), (found,) = examples, inference.segmentations
-        classes = len(self.manifest.classes)
-        true = read_mask(example, found.mask.shape, classes)
-        return {"areas": overlap_areas(found.mask, true, classes)[None]}
+        return self.compare(found, read_mask(example, found.mask.shape, len(self.manifest.classes)))
+
+    def compare(self, found: Segmentation, true: Floats) -> Arrays:
+        """What `truth` gives, from a true mask on the source's grid."""
+        areas = overlap_areas(found.mask, true, len(self.manifest.classes))[None]
+        if found.affine is None:
+            return {"areas": areas}
+        return {"areas": areas, "true_ml": areas[:, 0, 1:] * voxel_ml(found.affine)}
 
     def outcomes(self, arrays: Arrays, assessment: Assessment) -> list[Outcomes]:
         foreground, names = arrays["areas"][..., 1:], self.manifest.capped_classes
         good = dice(foreground) >= self.spec.dice_floor
+        covered = {}
+        for index, name in enumerate(names):
+            if assessment.volumes is not None and name in self.manifest.certificate.volume_factors:
+                (_, low, high), true = assessment.volumes[:, index].T, arrays["true_ml"][:, index]
+                covered[name] = (low <= true) & (true <= high)
         outcomes = Outcomes(
             known=np.ones(len(good), np.bool_),
             wrong=self.dice(arrays["areas"]) < self.spec.dice_floor,
             present=dict(zip(names, (foreground[:, 0] > 0).T, strict=True)),
             gives=dict(zip(names, good.T, strict=True)),
+            covered=covered,
         )
         return [outcomes]
+
+    def volume_factors(self, arrays: Arrays) -> dict[str, float]:
+        if "found_ml" not in arrays:
+            return {}
+        level = self.manifest.certificate.target.set_level
+        by_class = (arrays[name].T for name in ("found_ml", "true_ml", "spread_ml"))
+        return {
+            name: factor
+            for name, found, true, spreads in zip(
+                self.manifest.capped_classes, *by_class, strict=True
+            )
+            if (factor := conformal_factor(found, true, spreads, level)) is not None
+        }
 
     def dice(self, areas: Floats) -> Floats:
         """What the floor applies to: [images, 3, classes] to [images]."""

@@ -35,8 +35,10 @@ def test_elu_and_its_gradient_are_pytorchs():
 def test_dice_loss_counts_the_foreground_only():
     truth = torch.zeros(1, 2, 40, 40)
     truth[:, 1, :20], truth[:, 0, 20:] = 1, 1
-    assert dice_loss(truth, truth) == 0
-    assert dice_loss(truth.roll(10, dims=2), truth) == pytest.approx(0.5, abs=1e-3)
+    assert dice_loss(truth.flatten(2), truth.flatten(2)) == 0
+    assert dice_loss(truth.roll(10, dims=2).flatten(2), truth.flatten(2)) == pytest.approx(
+        0.5, abs=1e-3
+    )
 
 
 def test_a_mask_moves_with_its_image():
@@ -46,3 +48,17 @@ def test_a_mask_moves_with_its_image():
     images, moved = augment(truth * 255, truth, settings)
     torch.testing.assert_close(images / 255, moved)
     assert not torch.allclose(moved, truth)
+
+
+def test_a_volume_turns_rigidly_with_its_mask_and_keeps_its_scale():
+    torch.manual_seed(0)
+    places = torch.stack(torch.meshgrid(*map(torch.arange, (16, 40, 24)), indexing="ij"), dim=-1)
+    distances = (places - torch.tensor([7.5, 19.5, 11.5])).norm(dim=-1).expand(6, 1, -1, -1, -1)
+    ball = (distances < 5).float()
+    turned = augment(3 * ball - 1, ball, Augmentation(rotation=90, flip=True), scaled=True)
+    torch.testing.assert_close(turned[0], 3 * turned[1] - 1)
+    assert turned[1][distances < 3.5].min() > 0.99
+    assert turned[1][(distances > 6.5) & (distances < 8)].max() < 0.01
+
+    everything = Augmentation(**dict.fromkeys(("warp", "blur", "noise", "bias_field"), 0.1))
+    assert augment(ball, ball, everything, scaled=True)[0].shape == ball.shape

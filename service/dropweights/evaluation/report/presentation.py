@@ -47,6 +47,7 @@ class Presentation(ABC, Generic[Results]):
             "miss": f"Missed {check.of}",
             "sensitivity": f"False negatives for {check.of}",
             "set": f"Set leaves out {check.of}",
+            "volume": f"Volume of {check.of} outside its interval",
         }[check.kind]
 
     def limit_name(self, check: Check) -> str:
@@ -57,4 +58,5 @@ class Presentation(ABC, Generic[Results]):
             "miss": f"cap on missed {check.of}",
             "sensitivity": f"certified {limit(1 - check.limit)} sensitivity{of}",
             "set": f"{limit(1 - check.limit)} level of the prediction sets{of}",
+            "volume": f"{limit(1 - check.limit)} level of the volume intervals{of}",
         }[check.kind]

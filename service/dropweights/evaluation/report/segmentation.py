@@ -1,13 +1,21 @@
 """The words and tables of a segmentation's report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from dropweights.evaluation.bounds import Check
 from dropweights.evaluation.report import shared_tables
-from dropweights.evaluation.report.formatting import counted, number, percent, span, title
+from dropweights.evaluation.report.formatting import (
+    UNDEFINED,
+    counted,
+    number,
+    percent,
+    span,
+    title,
+)
 from dropweights.evaluation.report.presentation import Presentation
 from dropweights.evaluation.report.table import Cell, Table, as_cell
-from dropweights.evaluation.segmentation.results import Case, MaskResults
+from dropweights.evaluation.segmentation.results import Case, MaskResults, Structure
+from dropweights.evaluation.segmentation.surfaces import TOLERANCES_MM
 
 _OVERLAPS = {
     "iou": ("IoU", "Overlap of the foreground over its union; mean per image"),
@@ -48,6 +56,13 @@ class MaskPresentation(Presentation[MaskResults]):
         if len(dices) > 1:
             name, dice = min(dices.items(), key=lambda item: item[1])
             yield f"The class with the lowest mean Dice was {name}, at {number(dice)}."
+        for name, structure in r.structures.items():
+            if structure.covered:
+                yield (
+                    f"The interval held the true volume of {name} in {structure.covered.count:,} "
+                    f"of {counted(structure.covered.total, 'scan')}, and reached "
+                    f"{percent(structure.half_width)} of that volume to either side on average."
+                )
         yield (
             f"Mean precision, which scores separate objects, is {number(r.mean_precision)}. The "
             "model's objects are the connected parts of its mask, so objects that touch count as "
@@ -84,6 +99,7 @@ class MaskPresentation(Presentation[MaskResults]):
                 ),
                 title="Each class, in the images that hold it",
             ),
+            **(_structure_tables(r.structures) if r.structures else {}),
             "pixels": Table(
                 ("Class", "Share of pixels", "Dice", "IoU", "Recall", "Precision"),
                 (
@@ -111,6 +127,35 @@ class MaskPresentation(Presentation[MaskResults]):
 
     def _overlap(self, key: str) -> Cell:
         return Cell(number(getattr(self.results, key)), span(self.results.intervals[key]))
+
+
+def _structure_tables(structures: Mapping[str, Structure]) -> dict[str, Table]:
+    surface_dice = [f"Surface Dice, {tolerance} mm" for tolerance in TOLERANCES_MM]
+    return {
+        "surfaces": Table(
+            ("Class", "Mean HD95, mm", "Worst HD95, mm", *surface_dice, "In one mask only"),
+            (
+                (
+                    *(name, number(it.hd95_mm), number(it.worst_hd95_mm)),
+                    *(Cell(number(dice[0]), span(dice[1:])) for dice in it.surface_dice.values()),
+                    it.unmatched,
+                )
+                for name, it in structures.items()
+            ),
+            title="Each structure's outline",
+        ),
+        "volumes": Table(
+            ("Class", "Mean, ml", "Bias, ml", "Mean error", "In its interval", "Half-width"),
+            (
+                (
+                    *(name, number(it.true_ml), number(it.bias_ml), percent(it.volume_error)),
+                    *(it.covered or UNDEFINED, percent(it.half_width)),
+                )
+                for name, it in structures.items()
+            ),
+            title="Each structure's volume",
+        ),
+    }
 
 
 def _cases(heading: str, cases: Sequence[Case]) -> Table:

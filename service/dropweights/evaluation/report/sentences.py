@@ -29,7 +29,7 @@ def findings(view: Presentation[Any]) -> Iterator[str]:
         f"({percent(r.accepted.value)}) and referred the rest to a reader."
     )
     for check in r.checks:
-        exceeded = check.status == "broken" or (check.status == "above" and check.kind != "set")
+        exceeded = check.status == "broken" or (check.status == "above" and not check.conformal)
         if exceeded or (check.cases and (check.of is None or check.kind == "sensitivity")):
             yield (
                 f"Counting one image per group, {_counts(view, check)}. "
@@ -49,7 +49,7 @@ def warnings(view: Presentation[Any]) -> Iterator[str]:
             yield f"A limit was broken {where(subgroup)}: {_counts(view, check)}."
     for check in r.checks:
         thinned = check.kind == "selective" and r.certificate.target.prevalence
-        passed = check.status in ("confirmed", "within") and check.kind != "set"
+        passed = check.status in ("confirmed", "within") and not check.conformal
         if passed and not thinned and check.per_image.low > check.limit:
             yield (
                 f"The {view.limit_name(check)} counts one image per patient. Over all images the "
@@ -91,6 +91,7 @@ def _counts(view: Presentation[Any], check: Check) -> str:
         "miss": (f"{check.of} case", f"were {view.missed}"),
         "sensitivity": (f"{check.of} case", "were false negatives"),
         "set": (f"{check.of} case", "had a prediction set without that class"),
+        "volume": ("case", f"had a true volume of {check.of} outside its interval"),
     }[check.kind]
     return (
         f"{check.errors:,} of {counted(check.cases, case)} {fault}, which is "

@@ -72,8 +72,8 @@ def limits(checks: Sequence[Check], name: RowName) -> Table:
 
 
 def _status(check: Check) -> Cell:
-    """A set's level holds on average, so it is expected to lie on either side of its limit."""
-    if check.kind == "set" and check.status in ("within", "above"):
+    """A conformal level holds on average, so a rate is expected on either side of its limit."""
+    if check.conformal and check.status in ("within", "above"):
         return Cell("As expected, within chance")
     return Cell(STATUSES[check.status], style=f"status {check.status}")
 
@@ -143,7 +143,7 @@ def subgroups(r: Evaluation, name: RowName) -> Iterator[Table]:
 
 def _worst(subgroup: Subgroup, name: RowName) -> Cell:
     """The result of the subgroup's worst limits, and their counts."""
-    checks = [it for it in subgroup.checks if it.kind != "set" or it.status == "broken"]
+    checks = [it for it in subgroup.checks if not it.conformal or it.status == "broken"]
     order: tuple[Status, ...] = ("broken", "above", "within", "confirmed", "untested")
     status = min((it.status for it in checks), key=order.index, default=order[-1])
     worst = [it for it in checks if it.status == status][: None if status in order[:2] else 1]

@@ -13,6 +13,10 @@ Tone = Literal["good", "caution", "bad"]
 
 _CALIBRATE = "Calibrate on this site's own labelled images, then evaluate on other patients."
 _MORE = "Evaluate on more patients before deciding."
+_DISTRUST = {
+    "set": "Do not rule out a class because the set leaves it out.",
+    "volume": "Do not rely on the volumes' intervals, which are too narrow here.",
+}
 _UNCONFIRMED = {
     "above": "was not met, though chance could explain it",
     "untested": "could not be tested: it had no cases",
@@ -46,8 +50,8 @@ def judge(view: Presentation[Any]) -> Verdict:
 def _conclusions(view: Presentation[Any], warned: bool) -> Iterator[tuple[Tone, str, str]]:
     """Every tone, headline and advice that applies, the gravest first."""
     r: Evaluation = view.results
-    # A set's level holds only on average, so it counts when it is broken and not otherwise.
-    limits = [check for check in r.checks if check.kind != "set"]
+    # A conformal level holds only on average, so it counts when it is broken and not otherwise.
+    limits = [check for check in r.checks if not check.conformal]
     missed = {name: it for name, it in r.misses.items() if it.mostly_missed}
     if not r.certificate.certified:
         yield "bad", "This release is not certified, so it refers every image.", _CALIBRATE
@@ -65,8 +69,8 @@ def _conclusions(view: Presentation[Any], warned: bool) -> Iterator[tuple[Tone, 
     ):
         advice = "Check that they are the kind of image that the model was made for."
         yield "bad", "The model referred every image, so it saves no work here.", advice
-    for check in (it for it in r.checks if it.status == "broken"):
-        advice = f"Do not rule out a class because the set leaves it out. {_CALIBRATE}"
+    for check in (it for it in r.checks if it.conformal and it.status == "broken"):
+        advice = f"{_DISTRUST[check.kind]} {_CALIBRATE}"
         yield "bad", f"The {view.limit_name(check)} was broken on these images.", advice
     for subgroup in r.subgroups:
         for check in (it for it in subgroup.checks if it.status == "broken"):

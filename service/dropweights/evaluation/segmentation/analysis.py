@@ -20,6 +20,7 @@ from dropweights.evaluation.segmentation.objects import IOU_THRESHOLDS
 from dropweights.evaluation.segmentation.pixels import PAPERS_MEASURES, joint_counts
 from dropweights.evaluation.segmentation.results import Case, ClassOverlap, Joint, MaskResults
 from dropweights.evaluation.segmentation.scoring import ScoredMasks
+from dropweights.evaluation.segmentation.structures import structure_columns, structures
 from dropweights.tasks.segmentation import SegmentationTask
 from dropweights.tasks.segmentation import dice as class_dice
 from dropweights.uncertainty.measures import Floats, Indices, measure
@@ -72,6 +73,7 @@ def analyse(scored: ScoredMasks, root: Path) -> MaskResults:
             name: _of_class(arrays["areas"][..., index], groups)
             for index, name in enumerate(manifest.classes)
         },
+        structures=structures(scored),
         best=list(best.values()),
         worst=list(worst.values()),
         pixels=int(true.sum()),
@@ -113,6 +115,7 @@ def columns(scored: ScoredMasks) -> Columns:
         "iou": _iou(dice).tolist(),
         "mean_precision": scored.observed["precision"].mean(axis=1).tolist(),
         **dict(zip(names, by_class, strict=True)),
+        **structure_columns(scored),
     }
 
 

@@ -8,8 +8,11 @@ from dropweights.evaluation.segmentation.analysis import extremes
 from dropweights.evaluation.segmentation.results import Case
 from dropweights.evaluation.segmentation.scoring import ScoredMasks
 from dropweights.imaging.decoding import decode
+from dropweights.imaging.series.reading import read_volume
+from dropweights.imaging.series.search import one_series
 from dropweights.predictor import Predictor
 from dropweights.segmentation.panel import draw_panel
+from dropweights.segmentation.planes import draw_planes
 
 
 def case_panels(
@@ -27,8 +30,12 @@ def case_panels(
         found = predictor.predict(example.source, maps=("aleatoric", "epistemic")).segmentation
         assert found
         truth = read_mask(example, found.mask.shape, len(manifest.classes))
-        image = decode(example.source).image if images else None
-        panel = draw_panel(found, image, truth, side=200, columns=6)
+        if found.affine is None:
+            image = decode(example.source).image if images else None
+            panel = draw_panel(found, image, truth, side=200, columns=6)
+        else:
+            scan = read_volume(one_series(example.path)) if images else None
+            panel = draw_planes(found, scan, truth)
         panel.save(png := BytesIO(), "PNG")
         return png.getvalue()
 

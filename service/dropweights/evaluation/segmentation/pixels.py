@@ -90,7 +90,7 @@ class PassSample:
         self._kept: list[tuple[float, NDArray[Any]]] = []
 
     def add(self, logits: NDArray[np.float32]) -> None:
-        """`logits` is one tile's, [members, passes, classes, height, width]."""
+        """`logits` is one tile's, [members, passes, classes, ...]."""
         flat = logits.reshape(*logits.shape[:3], -1)
         chosen = flat[..., self._random.integers(flat.shape[-1], size=_PIXELS_PER_TILE)]
         push = heapq.heappush if len(self._kept) < _TILES else heapq.heappushpop

@@ -42,6 +42,27 @@ class ClassOverlap:
 
 
 @dataclass(frozen=True)
+class Structure:
+    """One class of a 3D segmentation. Figures are means over scans, and NaN where there is none.
+
+    HD95 counts the scans where both masks hold the class; in `unmatched` scans only one does.
+    `surface_dice` is by its tolerance in millimetres, with its 95% interval. `volume_error` and
+    the intervals' `half_width` are shares of the true volume. `covered` is the share of scans whose
+    interval holds the true volume, and None if the release has no interval.
+    """
+
+    hd95_mm: float
+    worst_hd95_mm: float
+    unmatched: int
+    surface_dice: dict[int, tuple[float, float, float]]
+    true_ml: float
+    bias_ml: float
+    volume_error: float
+    covered: Estimate | None
+    half_width: float
+
+
+@dataclass(frozen=True)
 class Joint:
     """Pixels by two quantities: `counts` is [x][y], in equal bins from 0 to `x_top` and `y_top`."""
 
@@ -68,6 +89,7 @@ class MaskResults(Evaluation):
     instance_labelled: int
     over_iou_thresholds: Curve
     per_class: dict[str, ClassOverlap]
+    structures: dict[str, Structure]
     best: list[Case]
     worst: list[Case]
 

@@ -12,11 +12,12 @@ from dropweights.evaluation.metrics import BINS, LEAST_PROBABILITY, confidence_b
 from dropweights.evaluation.scoring import Scored, score
 from dropweights.evaluation.segmentation.objects import object_precision
 from dropweights.evaluation.segmentation.pixels import PassSample, PixelCounts
+from dropweights.evaluation.segmentation.surfaces import surface_figures
 from dropweights.imaging.preprocessing import Pixels
 from dropweights.inputs import ModelInput
 from dropweights.predictor import Predictor
 from dropweights.tasks.base import Arrays, GraphRunner
-from dropweights.tasks.segmentation import SegmentationTask, overlap_areas
+from dropweights.tasks.segmentation import SegmentationTask
 from dropweights.uncertainty.measures import Floats, Measures, softmax
 
 
@@ -26,7 +27,8 @@ class ScoredMasks(Scored):
 
     - whether it is `instance_labelled`, and its `precision`, [IoU thresholds];
     - `bins`, [3, confidence bins]: pixels, right pixels and summed top probability;
-    - `losses`, [2]: summed −ln p[true] and squared error.
+    - `losses`, [2]: summed −ln p[true] and squared error;
+    - for a volume, `surfaces`, as `surface_figures` gives them.
 
     `samples` is [pixels, members, passes, classes], for a sample of the pixels.
     """
@@ -64,11 +66,10 @@ def _compare(
     """One image's arrays. Its pixels are added to `counts`."""
     classes = len(task.manifest.classes)
     truth, instances = read_instances(example, item.source_shape, classes)
-    on_models_grid = item.from_source(truth)
-    bins, losses = np.zeros((3, BINS)), np.zeros(2)
+    turned, bins, losses = item.turned(truth), np.zeros((3, BINS)), np.zeros(2)
 
     def watch(rows: slice, labels: Mask, measures: Measures) -> None:
-        true = on_models_grid[rows].ravel()
+        true = turned[rows].ravel()
         right = labels == true
         if not (finite := np.isfinite(measures.entropy)).all():
             measures = Measures(**{name: it[finite] for name, it in vars(measures).items()})
@@ -82,12 +83,14 @@ def _compare(
         losses[1] += (np.square(p, dtype=np.float64).sum(axis=1) - 2 * given + 1).sum()
 
     inference = task.infer(run, [item], watch=watch)
-    mask = inference.segmentations[0].mask
+    (found,) = inference.segmentations
     row = {
         "instance_labelled": instances is not None,
-        "precision": object_precision(mask, truth, instances),
-        "areas": overlap_areas(mask, truth, classes),
+        "precision": object_precision(found.mask, truth, instances),
         "bins": bins,
         "losses": losses,
     }
-    return inference.arrays | {name: np.asarray(value)[None] for name, value in row.items()}
+    if found.affine is not None:
+        row["surfaces"] = surface_figures(found.mask, truth, classes, found.affine)
+    arrays = {name: np.asarray(value)[None] for name, value in row.items()}
+    return inference.arrays | task.compare(found, truth) | arrays
