@@ -49,16 +49,21 @@ def input_scaling(
 ) -> InputScaling:
     """The built-in rule, or a network rule if there are `own` settings or `size` is not square.
 
-    `defaults` are settings of either rule, which `own` overrides.
+    Three sides make it the rule for volumes. `defaults` are settings that `own` overrides.
     """
     sides = np.ravel(size).tolist()
-    if len(sides) not in (1, 2):
-        raise InputError("size must be one number, or a height and a width")
-    if {"size", "width"} & set(own or ()):
+    if len(sides) not in (1, 2, 3):
+        raise InputError(
+            "size must be one number, a height and a width, or a 3D tile's three sides"
+        )
+    if {"size", "width", "depth"} & set(own or ()):
         raise InputError("the preprocessing does not take a size; give it as the argument size")
     kind = "tile" if tiled else "resize"
     built_in = own is None and sides[0] == sides[-1]
     settings = {"rule": f"robust-{kind}-2" if built_in else f"network-{kind}-1", **defaults}
+    if len(sides) == 3 or {"spacing", "orientation"} & set(own or ()):
+        _check_volume(sides, own or {}, tiled)
+        settings |= {"rule": "volume-tile-1", "depth": sides.pop(0)}
     settings |= {**(own or {}), "size": sides[0]} | (
         {} if sides[0] == sides[-1] else {"width": sides[1]}
     )
@@ -76,7 +81,7 @@ def input_scaling(
     if intensity == AS_DISPLAYED and means.max() > 1:
         raise InputError("mean and std are for pixels from 0 to 1; divide both by 255")
     settings.setdefault("channels", np.size(settings.get("source_channels") or means))
-    if str(settings["rule"]).startswith("network"):
+    if str(settings["rule"]).startswith(("network", "volume")):
         settings["intensity"] = {**intensity, "mean": means.tolist(), "std": stds.tolist()}
     with validating("the preprocessing"):
         rule = Preprocessing.model_validate(settings)
@@ -88,6 +93,19 @@ def input_scaling(
     return InputScaling(
         rule, *(np.array(it, np.float32).reshape(-1, 1, 1) for it in (gain, offset))
     )
+
+
+def _check_volume(sides: Sequence[int], own: Mapping[str, Any], tiled: bool) -> None:
+    """None of these can be guessed, and a wrong guess would still give a mask."""
+    if len(sides) != 3:
+        raise InputError("spacing and orientation are for a 3D network, whose size has three sides")
+    if not tiled:
+        raise InputError("a 3D network must segment; 3D classifiers are not supported")
+    if lacking := [key for key in ("spacing", "orientation", "intensity") if key not in own]:
+        raise InputError(
+            f"give the {' and '.join(lacking)} of the volumes that the 3D network was trained on, "
+            "such as a spacing of 1.5, 1.5, 2 mm, the orientation RAS and the intensity z-score"
+        )
 
 
 def _standardisation(mean: PerChannel, std: PerChannel) -> Sequence[NDArray[np.float64]]:

@@ -22,7 +22,7 @@ def import_onnx(
     held_out: Annotated[Path, _option("Labelled images of patients that no member has seen.")],
     to: options.To,
     size: Annotated[
-        str | None, _option("The input's side, or its height and width.", "the file's", "N|H,W")
+        str | None, _option("The input's side, or each of its 2 or 3 sides.", "the file's", "N,...")
     ] = None,
     mean: Annotated[
         str | None, _option("Subtracted from pixels of 0 to 1, by channel.", metavar="X,...")
@@ -39,6 +39,14 @@ def import_onnx(
     fit: Annotated[
         Literal["squash", "pad", "crop", "unscaled"] | None,
         _option("The network's own way to bring an image to its size.", "squash"),
+    ] = None,
+    spacing: Annotated[
+        str | None,
+        _option("A 3D network's voxel size in mm, along each of its axes.", metavar="X,Y,Z"),
+    ] = None,
+    orientation: Annotated[
+        str | None,
+        _option("The side of the patient towards which each of those axes runs.", metavar="RAS"),
     ] = None,
     settings: Annotated[
         Path | None,
@@ -111,14 +119,19 @@ def import_onnx(
         raise InputError("--trained-on-split needs --trained-on, the data that has this split")
     means, stds = _numbers(mean, "--mean"), _numbers(std, "--std")
     sides = _numbers(size and size.lower().replace("x", ","), "--size", int) or []
-    flags = {"intensity": intensity and _intensity(intensity), "fit": fit}
+    flags = {
+        "intensity": intensity and _intensity(intensity),
+        "fit": fit,
+        "spacing": _numbers(spacing, "--spacing"),
+        "orientation": orientation and orientation.strip().upper(),
+    }
     own = (stated.preprocessing or {}) | {key: value for key, value in flags.items() if value}
 
     members = release.open_members(files, sides, len(means or [0]), output)
     kind, (channels, *shape) = task or release.likely_task(members[0], len(names)), members[0].shape
     tiled = kind == "segmentation"
     scaling = input_scaling(
-        sides or shape, means, stds, own or stated.preprocessing, tiled=tiled, channels=channels
+        shape, means, stds, own or stated.preprocessing, tiled=tiled, channels=channels
     )
     rates *= len(files) // len(rates)
     release.check_members(members, kind, len(names), scaling.rule)

@@ -28,7 +28,7 @@ _FREE_AXIS = "export it again with a free batch size"
 class Member:
     """`model` maps [batch, *shape] to [batch, *logits], and has its channels first at both ends."""
 
-    def __init__(self, source: Source, shape: tuple[int, int, int]) -> None:
+    def __init__(self, source: Source, shape: tuple[int, ...]) -> None:
         self.source, self.shape, path = source, shape, source.path
         image = np.random.default_rng(0).random(shape, np.float32)
         output = source.run_alone(image)
@@ -76,22 +76,22 @@ class Member:
                 f"with opset {OPSET}",
             )
 
-    def _read_output_shape(self, found: tuple[int, ...], size: tuple[int, int]) -> None:
+    def _read_output_shape(self, found: tuple[int, ...], size: tuple[int, ...]) -> None:
         batch, *each = found
-        self._channels_last = len(each) == 3 and tuple(each[:2]) == size
+        self._channels_last = tuple(each[:-1]) == size
         if batch != (self.source.batch or 1):
             raise refusal(self.source.path, f"its output {found} has no batch axis; {_FREE_AXIS}")
         if self._channels_last:
-            self.logits = [each[2], *size]
-        elif tuple(each[-2:]) == size and len(each) <= 3:
-            self.logits = [1, *each][-3:]
+            self.logits = [each[-1], *size]
+        elif size in (tuple(each), tuple(each[1:])):
+            self.logits = [1, *each][-1 - len(size) :]
         elif sum(length > 1 for length in each) <= 1:
             self.logits = [int(np.prod(each))]
         else:
             raise refusal(
                 self.source.path,
                 f"it returns {tuple(each)} per image, which is neither a value per class nor a "
-                f"map of {size[0]} × {size[1]} pixels per class",
+                f"map of {' × '.join(map(str, size))} pixels per class",
             )
 
     def _arranged(self, output: Floats) -> Floats:
@@ -104,12 +104,13 @@ class Member:
         image = helper.make_tensor_value_info(
             new.fresh(), TensorProto.FLOAT, [self._batch or "batch", *shape]
         )
-        order = [0, 2, 3, 1] if self.source.channels_last else [0, 1, 2, 3]
+        sides = range(2, len(shape) + 1)
+        order = [0, *sides, 1] if self.source.channels_last else [0, 1, *sides]
         new.add("Transpose", image.name, perm=order, name=inner)
         new.nodes += deepcopy(graph.node)
         output = graph.output[0].name
         if self._channels_last:
-            output = new.add("Transpose", output, perm=[0, 3, 1, 2])
+            output = new.add("Transpose", output, perm=[0, len(shape), *range(1, len(shape))])
         output = new.add("Reshape", output, [-1, *self.logits])
         graph.input[0].CopyFrom(image)
         graph.output[0].CopyFrom(helper.make_tensor_value_info(output, TensorProto.FLOAT, None))

@@ -39,20 +39,22 @@ def open_members(
         sources.append(Source(path, output, room))
         room -= sources[-1].model.ByteSize()
     stated = sources[0].shape
-    height, width = (size[0], size[-1]) if size else stated[1:]
-    if not (height and width):
+    sides = [*size] * (len(stated) - 1) if len(size) == 1 else size or stated[1:]
+    if not all(sides):
         raise refusal(paths[0], "it takes images of any size; give the one to use with --size")
-    if not 16 <= min(height, width) <= max(height, width) <= 1024:
-        raise InputError(f"the size is {height} × {width}, but each side must be from 16 to 1024")
-    shape = (stated[0] or channels, height, width)
+    if min(sides[-2:]) < 16 or max(sides) > 1024:
+        given = " × ".join(map(str, sides))
+        raise InputError(f"the size is {given}, but each side must be from 16 to 1024")
+    shape = (stated[0] or channels, *sides)
     for source in sources:
-        if any(fixed not in (0, side) for fixed, side in zip(source.shape, shape, strict=True)):
+        pairs = zip(source.shape, shape, strict=False)
+        if len(source.shape) != len(shape) or any(fixed not in (0, it) for fixed, it in pairs):
             found, wanted = (
                 " × ".join(str(n or "any") for n in it) for it in (source.shape, shape)
             )
             raise refusal(
                 source.path,
-                f"its channels, height and width are {found}, not {wanted}; check --size, and "
+                f"its channels and sides are {found}, not {wanted}; check --size, and "
                 "that all the files take the same input",
             )
     return [Member(source, shape) for source in sources]

@@ -43,7 +43,7 @@ def refusal(path: Path, fault: str) -> InputError:
 class Source:
     """A graph with one image input and one output.
 
-    `batch` is the batch size that the file is fixed to, and `shape` its channels, height and width.
+    `batch` is the batch size that the file is fixed to, and `shape` its channels and sides.
     Each of these is 0 where the file leaves it free.
     """
 
@@ -58,15 +58,15 @@ class Source:
             kind = TensorProto.DataType.Name(tensor.elem_type).lower()
             raise refusal(path, f"its input is {kind}; export the network with 32-bit floats")
         sizes = [max(dim.dim_value, 0) for dim in tensor.shape.dim]
-        if len(sizes) != 4:
+        if len(sizes) not in (4, 5):
             raise refusal(
                 path,
-                f"its input has {len(sizes)} axes, but a 2D network has 4: "
-                "batch, channels, height and width, or the same with the channels last",
+                f"its input has {len(sizes)} axes, but a 2D network has 4 and a 3D network 5: "
+                "batch, channels and the sides, or the same with the channels last",
             )
         self.batch, *rest = sizes
-        self.channels_last = 0 < rest[2] < (rest[0] or 16)  # No image is narrower than 16.
-        self.shape = (rest[2], rest[0], rest[1]) if self.channels_last else tuple(rest)
+        self.channels_last = 0 < rest[-1] < (rest[0] or 16)  # No image is narrower than 16.
+        self.shape = (rest[-1], *rest[:-1]) if self.channels_last else tuple(rest)
         with blaming(path, "ONNX Runtime cannot load it"):
             self._session = open_session(model.SerializeToString())
 
