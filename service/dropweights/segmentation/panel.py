@@ -21,7 +21,7 @@ _TITLES: dict[MapName, str] = {
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. They repeat after seven.
 _HUES = bytes.fromhex("56b4e9 e69f00 009e73 f0e442 cc79a7 0072b2 d55e00")
-_CLASS_COLOURS = (bytes(3) + _HUES * 37)[: 3 * 256]
+CLASS_COLOURS = (bytes(3) + _HUES * 37)[: 3 * 256]
 _ERROR_COLOURS = bytes.fromhex("000000 667085 56b4e9 e69f00")
 # Black to pale yellow, steadily lighter. Importing Matplotlib's would take longer than the model.
 _STOPS = np.array([(0, 0, 0), (75, 20, 115), (190, 55, 85), (248, 145, 20), (255, 252, 190)])
@@ -88,10 +88,10 @@ def _cells(
         small = image.resize(size, Image.Resampling.BOX)
         yield _Cell("Image", ImageOps.autocontrast(small, preserve_tone=True))
     mask = _resized(found.mask, size, Image.Resampling.NEAREST)
-    yield _Cell("Mask", _coloured(mask, _CLASS_COLOURS))
+    yield _Cell("Mask", _coloured(mask, CLASS_COLOURS))
     if truth is not None:
         true = _resized(truth, size, Image.Resampling.NEAREST)
-        yield _Cell("True mask", _coloured(true, _CLASS_COLOURS))
+        yield _Cell("True mask", _coloured(true, CLASS_COLOURS))
         kinds = np.select([mask == true, mask == 0], [mask > 0, 2], 3).astype(np.uint8)
         yield _Cell("Errors", _coloured(kinds, _ERROR_COLOURS), legend="blue missed, orange false")
     for name, title in _TITLES.items():

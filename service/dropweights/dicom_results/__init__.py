@@ -1,0 +1,1 @@
+"""A prediction as DICOM objects for the source's study: an SR, SEGs and a Secondary Capture."""
