@@ -31,13 +31,14 @@ _PLUGINS = {
         "pylibjpeg",
     ),
 }
+SYNTAXES = frozenset([*_PLUGINS, *uid.UncompressedTransferSyntaxes])
 _START_OF_FRAME = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}
 _LOSSY = {0xC0, 0xC1, 0xC2}
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
 
 def check_syntax(syntax: uid.UID) -> None:
-    if syntax not in _PLUGINS and syntax not in uid.UncompressedTransferSyntaxes:
+    if syntax not in SYNTAXES:
         # Only the standard's own names are quoted: any other value is the file's free text.
         name = syntax.name if syntax.type == "Transfer Syntax" else "private or unknown"
         raise ImageError(

@@ -1,0 +1,1 @@
+"""The DICOM node: it receives series, answers them, and sends the results back."""
