@@ -44,13 +44,33 @@ services:
     environment:
       DROPWEIGHTS_TRITON: triton:8001
       DROPWEIGHTS_PIN: ${PINS:-}
+      DROPWEIGHTS_HTTP_PORT: "8443"
       DROPWEIGHTS_TLS_CERT: /credentials/ca.crt
       DROPWEIGHTS_TLS_KEY: /credentials/tls.key
       DROPWEIGHTS_TOKEN_FILE: /credentials/token
     volumes: [*models, "credentials:/credentials:ro"]
     networks: [default, inference]
-    ports: ["127.0.0.1:50051:50051"]
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:8443:8443"]
     stop_grace_period: 30s
+
+  # A DICOM node, with `--profile gateway`. docs/gateway.md says what gateway.env must hold.
+  gateway:
+    <<: *confined
+    profiles: [gateway]
+    build: .
+    depends_on:
+      dropweights: {condition: service_started}
+    command: [gateway]
+    env_file: [{path: gateway.env, required: false}]
+    environment:
+      DROPWEIGHTS_SPOOL: /var/tmp/spool
+      DROPWEIGHTS_METRICS_PORT: "9464"
+      DROPWEIGHTS_SERVER: dropweights:50051
+      DROPWEIGHTS_CA: /credentials/ca.crt
+      DROPWEIGHTS_TOKEN_FILE: /credentials/token
+    volumes: ["spool:/var/tmp", "credentials:/credentials:ro"]
+    ports: ["${GATEWAY_ADDRESS:-127.0.0.1}:11112:11112"]
+    stop_grace_period: 20s
 
   # Gives Triton a verified copy of the releases, and exits. Any user may write to /var/tmp.
   stage:
@@ -91,6 +111,7 @@ services:
     volumes:
       - ./monitoring/prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       - ./helm/dropweights/files/alerts.yaml:/etc/prometheus/alerts.yaml:ro
+      - ./helm/dropweights/files/gateway-alerts.yaml:/etc/prometheus/gateway-alerts.yaml:ro
       - prometheus:/prometheus
     ports: ["127.0.0.1:9090:9090"]
 
@@ -121,5 +142,6 @@ volumes:
   credentials:
   password:
   staged:
+  spool:
   prometheus:
   grafana:

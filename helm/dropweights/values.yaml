@@ -51,6 +51,8 @@ extraEnv: []
 service:
   type: ClusterIP
   port: 50051
+  # Also serve HTTP and JSON on this port, with the same TLS and tokens. 0 leaves it off.
+  httpPort: 0
   annotations: {}
 clusterDomain: cluster.local
 
@@ -102,6 +104,50 @@ triton:
   nodeSelector: {}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  affinity: {}
+
+# A DICOM node in front of the front end. docs/gateway.md describes it.
+gateway:
+  enabled: false
+  model: ""
+  # Where results go: AE@HOST:PORT, or a DICOMweb URL.
+  send: ""
+  # The AE titles that may send images.
+  callingAEs: []
+  # Allow receiving or sending without TLS.
+  insecure: false
+  # More settings, such as {settle: 30, keepHours: 24, aeTitle: AI, allowDemonstration: true}.
+  settings: {}
+  # The claim outlasts `helm uninstall`, since it may hold results that were never sent.
+  spool:
+    size: 100Gi
+    storageClassName: ""
+    existingClaim: ""
+  # For the DICOM port, with the same meanings as under `tls` above.
+  tls:
+    enabled: true
+    existingSecret: ""
+    extraNames: []
+    extraAddresses: []
+    clientCASecret: ""
+  # Secrets for the destination: `ca` has ca.crt, `client` tls.crt and tls.key, and `token` token.
+  sendSecrets: {} # {ca: NAME, client: NAME, token: NAME}
+  # The front end's HOST:PORT, if your own certificate does not name the -pods Service.
+  server: ""
+  # With tls.clientCASecret: a Secret with the tls.crt and tls.key to present to the front end.
+  clientSecret: ""
+  service:
+    type: ClusterIP
+    port: 11112
+    annotations: {}
+  # The network policy's peers that may send images, and that may be sent results.
+  peers: []
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+    limits: {memory: 4Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
   affinity: {}
 
 networkPolicy:

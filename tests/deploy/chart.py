@@ -52,3 +52,26 @@ def render(release="dropweights", **values):
 
 def variables(container):
     return {item["name"]: item["value"] for item in container.get("env", [])}
+
+
+def selects(selector, labels):
+    return selector.get("matchLabels", {}).items() <= labels.items()
+
+
+def admitted(objects, source, target, port):
+    """Whether the network policies let one pod of the namespace reach another."""
+    for way, side, own, other in (
+        ("ingress", "from", target, source),
+        ("egress", "to", source, target),
+    ):
+        policies = [it["spec"] for it in objects.of("NetworkPolicy")]
+        policies = [it for it in policies if selects(it["podSelector"], own)]
+        if policies and not any(
+            not rule.get(side)
+            or any(selects(it["podSelector"], other) for it in rule[side] if "podSelector" in it)
+            for policy in policies
+            for rule in policy.get(way, [])
+            if "ports" not in rule or port in [it["port"] for it in rule["ports"]]
+        ):
+            return False
+    return True

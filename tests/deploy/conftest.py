@@ -23,7 +23,7 @@ def claim(repository, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def rendered():
-    return render(models=OWN_MODELS, settings={"maxBytes": 2**26})
+    return render(models=OWN_MODELS, settings={"maxBytes": 2**26}, service={"httpPort": 443})
 
 
 @pytest.fixture(scope="session")

@@ -6,35 +6,21 @@ import pytest
 import yaml
 
 from dropweights.server.settings import Settings
-from tests.deploy.chart import CHART, OWN_MODELS, RefusedError, render, run, variables
+from tests.deploy.chart import (
+    CHART,
+    OWN_MODELS,
+    RefusedError,
+    admitted,
+    render,
+    run,
+    selects,
+    variables,
+)
 
 
 @pytest.fixture(scope="module")
 def gpu():
     return render(models=OWN_MODELS, triton={"enabled": True})
-
-
-def selects(selector, labels):
-    return selector.get("matchLabels", {}).items() <= labels.items()
-
-
-def admitted(objects, source, target, port):
-    """Whether the network policies let one pod of the namespace reach another."""
-    for way, side, own, other in (
-        ("ingress", "from", target, source),
-        ("egress", "to", source, target),
-    ):
-        policies = [it["spec"] for it in objects.of("NetworkPolicy")]
-        policies = [it for it in policies if selects(it["podSelector"], own)]
-        if policies and not any(
-            not rule.get(side)
-            or any(selects(it["podSelector"], other) for it in rule[side] if "podSelector" in it)
-            for policy in policies
-            for rule in policy.get(way, [])
-            if port in [it["port"] for it in rule["ports"]]
-        ):
-            return False
-    return True
 
 
 def test_the_chart_is_clean_and_has_the_package_version():

@@ -15,13 +15,24 @@ EVERYTHING = {
     "auth": {"existingSecret": "tokens"},
     "test": {"clientSecret": "tester", "address": "imaging.example:443"},
     "extraEnv": [{"name": "OTEL_SERVICE_NAME", "value": "dropweights"}],
-    "service": {"type": "LoadBalancer", "port": 443},
+    "service": {"type": "LoadBalancer", "port": 443, "httpPort": 8443},
     "frontend": {"autoscaling": {"enabled": False}, "nodeSelector": {"pool": "cpu"}},
     "triton": GPU
     | {
         "runtimeClassName": "nvidia",
         "existingSecrets": {"server": "one", "client": "other"},
         "autoscaling": {"enabled": True, "metrics": [{"type": "Pods", "pods": QUEUE}]},
+    },
+    "gateway": {
+        "enabled": True,
+        "model": "shapes",
+        "send": "PACS@pacs.example:2762",
+        "callingAEs": ["PACS"],
+        "sendSecrets": {"ca": "pacs", "client": "pacs-client"},
+        "clientSecret": "gateway",
+        "peers": [{"ipBlock": {"cidr": "192.0.2.0/24"}}],
+        "spool": {"storageClassName": "encrypted"},
+        "service": {"type": "LoadBalancer"},
     },
     "networkPolicy": {"clients": [], "scrapers": [], "extraEgress": [{"ports": [{"port": 4317}]}]},
 }

@@ -59,6 +59,8 @@ def test_credentials_are_made_once_and_start_the_server(services, repository, tm
     found = described().variables | services["dropweights"]["environment"]
     found = {name: local(text) for name, text in found.items() if name.startswith("DROPWEIGHTS_")}
     del found["DROPWEIGHTS_TRITON"]
+    published = [it["target"] for it in services["dropweights"]["ports"]]
+    assert int(found.pop("DROPWEIGHTS_HTTP_PORT")) in published
     with (
         serving("--host", "127.0.0.1", "--repository", repository, env=found) as server,
         Client(server.address, ca=folder / "ca.crt", token=made[folder / "token"]) as client,

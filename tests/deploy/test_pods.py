@@ -16,7 +16,7 @@ from dropweights import Client
 from dropweights.credentials import read_tls
 from dropweights.errors import CredentialsError, UnavailableError
 from dropweights.release.repository import model_folders
-from tests.deploy.chart import OWN_MODELS, render
+from tests.deploy.chart import OWN_MODELS, admitted, render, run
 from tests.deploy.image import PREFIX, build, described
 from tests.deploy.node import Pod, started
 from tests.requirements import missing
@@ -63,6 +63,16 @@ def test_the_default_front_end_passes_its_probes_and_helm_test(rendered, fronten
     assert "shapes v1 answers" in done.stdout, done.stderr
     until(lambda: "helm-test" in frontend.log.read_text())
     assert frontend.token.read_text() not in frontend.log.read_text()
+
+
+def test_the_http_port_has_the_same_tls_and_token(rendered, frontend):
+    exposed = rendered.one("Service", "dropweights")["spec"]["ports"][-1]
+    assert exposed["port"] == 443
+    assert admitted(rendered, {}, rendered.pod("frontend")["metadata"]["labels"], 8443)
+    url = f"https://127.0.0.1:{frontend.port(exposed['targetPort'])}/v1/models"
+    curl = ["curl", "--silent", "--noproxy", "*", "--cacert", frontend.ca, url]
+    assert "UNAUTHENTICATED" in run(*curl)
+    assert "shapes" in run(*curl, "--oauth2-bearer", frontend.token.read_text())
 
 
 def test_the_default_front_end_needs_tls_and_the_token(frontend):

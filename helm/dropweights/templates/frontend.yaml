@@ -4,6 +4,7 @@
 {{- $_ = merge $settings (dict "tlsCert" "/secrets/tls/tls.crt" "tlsKey" "/secrets/tls/tls.key" "tokenFile" "/secrets/tokens/tokens") }}
 {{- $_ = set $settings "repository" (include "dropweights.repository" .) }}
 {{- $secrets := dict "tls" (include "dropweights.tlsSecret" .) "tokens" (include "dropweights.tokenSecret" .) }}
+{{- if .Values.service.httpPort }}{{ $_ = set $settings "httpPort" 8443 }}{{ end }}
 {{- with .Values.models.pins }}
   {{- $pins := list }}
   {{- range $model, $version := . }}{{ $pins = append $pins (printf "%s=%d" $model (int $version)) }}{{ end }}
@@ -40,6 +41,9 @@ spec:
             {{- end }}
           ports:
             - {name: api, containerPort: 50051}
+            {{- if .Values.service.httpPort }}
+            - {name: https, containerPort: 8443}
+            {{- end }}
             - {name: probes, containerPort: 50052}
             - {name: metrics, containerPort: 9464}
           startupProbe:
@@ -86,6 +90,9 @@ spec:
   selector: {{- include "dropweights.selector" (list . "frontend") | nindent 4 }}
   ports:
     - {name: api, port: {{ .Values.service.port }}, targetPort: api}
+    {{- with .Values.service.httpPort }}
+    - {name: https, port: {{ . }}, targetPort: https}
+    {{- end }}
 ---
 # One address per ready pod, so that a client can spread its calls over them.
 apiVersion: v1

@@ -23,9 +23,12 @@ spec:
 {{- if $policy.enabled }}
 {{ include "dropweights.policy" (list . "frontend") }}
   ingress:
-    - ports: [{port: 50051}]
+    - ports: [{port: 50051}{{ if .Values.service.httpPort }}, {port: 8443}{{ end }}]
       from:
         - {{ include "dropweights.peer" (list . "test") }}
+        {{- if .Values.gateway.enabled }}
+        - {{ include "dropweights.peer" (list . "gateway") }}
+        {{- end }}
         {{- range $policy.clients }}
         - {{ toJson . }}
         {{- end }}
@@ -50,6 +53,22 @@ spec:
     - {{ $dns }}
     - ports: [{port: 50051}]
       to: [{{ include "dropweights.peer" (list . "frontend") }}]
+{{- if .Values.gateway.enabled }}
+---
+{{ include "dropweights.policy" (list . "gateway") }}
+  ingress:
+    - ports: [{port: 11112}]
+      from: {{ toJson .Values.gateway.peers }}
+    {{- with $policy.scrapers }}
+    - ports: [{port: 9464}]
+      from: {{ toJson . }}
+    {{- end }}
+  egress:
+    - {{ $dns }}
+    - ports: [{port: 50051}]
+      to: [{{ include "dropweights.peer" (list . "frontend") }}]
+    - to: {{ toJson .Values.gateway.peers }}
+{{- end }}
 {{- if .Values.triton.enabled }}
 ---
 {{ include "dropweights.policy" (list . "triton") }}
