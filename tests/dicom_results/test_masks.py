@@ -2,33 +2,14 @@
 
 import numpy as np
 import pytest
-from pydicom import uid
 
 from dropweights.imaging.series.search import one_series
 from tests.dicom_results.answers import dciodvfy_errors, objects, segmented
-from tests.gateway.studies import ORIENTATION, SPACING, mr_series, position
-from tests.imaging.encodings import dataset_of, item, written
+from tests.gateway.studies import ORIENTATION, SPACING, enhanced, mr_series, position
+from tests.imaging.encodings import written
 
 SHAPE = (5, 13, 21)
 """Its frames do not end on a byte."""
-
-
-def enhanced(images, order):
-    """One multi-frame file with these slices, in this order."""
-    first, pixels = images[0], np.stack([images[index].pixel_array for index in order])
-    keep = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality")
-    shared = item(
-        PlaneOrientationSequence=[item(ImageOrientationPatient=first.ImageOrientationPatient)],
-        PixelMeasuresSequence=[item(PixelSpacing=first.PixelSpacing)],
-    )
-    places = [item(ImagePositionPatient=images[index].ImagePositionPatient) for index in order]
-    return dataset_of(
-        pixels,
-        SOPClassUID=uid.EnhancedMRImageStorage,
-        SharedFunctionalGroupsSequence=[shared],
-        PerFrameFunctionalGroupsSequence=[item(PlanePositionSequence=[it]) for it in places],
-        **{keyword: first[keyword].value for keyword in keep},
-    )
 
 
 def frames(seg):

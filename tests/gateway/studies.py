@@ -3,7 +3,7 @@
 import numpy as np
 from pydicom import uid
 
-from tests.imaging.encodings import PATIENT, dataset_of
+from tests.imaging.encodings import PATIENT, dataset_of, item
 from tests.shapes import draw_shape
 
 ROOT_UID = "1.2.826.0.1.3680043.8.498.77"
@@ -42,6 +42,24 @@ def mr_series(study, slices=3, number=1, pixels=None, **attributes):
     ]
 
 
+def enhanced(images, order):
+    """One multi-frame file with these slices, in this order."""
+    first, pixels = images[0], np.stack([images[index].pixel_array for index in order])
+    keep = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", "Modality")
+    shared = item(
+        PlaneOrientationSequence=[item(ImageOrientationPatient=first.ImageOrientationPatient)],
+        PixelMeasuresSequence=[item(PixelSpacing=first.PixelSpacing)],
+    )
+    places = [item(ImagePositionPatient=images[index].ImagePositionPatient) for index in order]
+    return dataset_of(
+        pixels,
+        SOPClassUID=uid.EnhancedMRImageStorage,
+        SharedFunctionalGroupsSequence=[shared],
+        PerFrameFunctionalGroupsSequence=[item(PlanePositionSequence=[it]) for it in places],
+        **{keyword: first[keyword].value for keyword in keep},
+    )
+
+
 def position(index):
     return CORNER + index * STEP * np.cross(*ORIENTATION)
 
@@ -55,9 +73,9 @@ def saved(datasets, folder):
 
 def items(dataset):
     """Every content item of a report."""
-    for item in dataset.get("ContentSequence", ()):
-        yield item
-        yield from items(item)
+    for part in dataset.get("ContentSequence", ()):
+        yield part
+        yield from items(part)
 
 
 def values(report, name):

@@ -84,6 +84,13 @@ def predict(
         bool,
         typer.Option(help="With --output, also draw each result as one picture, STEM.panel.png."),
     ] = True,
+    dicom: Annotated[
+        bool,
+        typer.Option(
+            "--dicom",
+            help="With --output, also write each answer as the DICOM objects that a gateway sends.",
+        ),
+    ] = False,
     max_bytes: options.MaxBytes = DEFAULT_LIMITS.max_bytes,
     max_pixels: options.MaxPixels = DEFAULT_LIMITS.max_pixels,
     max_answer_bytes: options.MaxAnswerBytes = DEFAULT_LIMITS.max_answer_bytes,
@@ -98,8 +105,8 @@ def predict(
         raise InputError("--device does not apply with --server; set it where the server starts")
     if not server and (ca or cert or key or token_file):
         raise InputError("--ca, --cert, --key and --token-file need --server")
-    if maps and not output:
-        raise InputError("--maps needs --output")
+    if (maps or dicom) and not output:
+        raise InputError(f"{'--maps' if maps else '--dicom'} needs --output")
     wanted = _map_names(maps) if output else []
     number, every = _frame_choice(frame)
     files = image_files(paths, output)
@@ -119,6 +126,14 @@ def predict(
             predictor = Predictor(model, version, repository, device=device or "cpu", limits=limits)
             many, one = partial(predictor.predict_many), partial(predictor.predict_series)
             series |= predictor.manifest.reads_volumes
+        more = None
+        if dicom:
+            from dropweights.dicom_results.files import DicomFiles
+            from dropweights.gateway.models import RemoteModel, Served
+
+            served = RemoteModel(model, client).served() if server else Served.of(predictor.release)
+            more = DicomFiles(served.class_codes, number, limits).writers
+            wanted = wanted if maps or served.task == "segmentation" else []
         if series and frame is not None:
             raise InputError("--frame does not apply to a whole series; leave it out")
         chosen = choose(files, paths, limits, series=series, every_frame=every)
@@ -131,7 +146,7 @@ def predict(
         if output:
             from dropweights.segmentation.result_files import ResultFiles
 
-            results = ResultFiles(output, chosen.sources, panel, number, limits)
+            results = ResultFiles(output, chosen.sources, panel, number, limits, more)
             saved = zip(chosen.names, map(results.save, ask(results.sources())), strict=True)
             named = ((name, answer, written) for name, (_, answer, written) in saved)
         else:

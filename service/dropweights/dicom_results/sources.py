@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 
 from pydicom import Dataset, config
 from pydicom.datadict import dictionary_VR
@@ -67,6 +68,12 @@ class Origin:
     def instances(self) -> list[Dataset]:
         """A stub of each source file."""
         return list({it.SOPInstanceUID: it for it in map(stub, self.series.slices)}.values())
+
+
+def alone(series: Series, image: Slice) -> Series:
+    """One of its slices, as the source of an answer about that image."""
+    shape = (1, *series.shape[1:])
+    return replace(series, slices=(image,), shape=shape, affine=None, fault="one_slice")
 
 
 def stub(image: Slice) -> Dataset:

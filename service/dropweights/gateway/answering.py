@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain
 from math import prod
 from pathlib import Path
 
 from dropweights.dicom_results.identity import Reference
 from dropweights.dicom_results.objects import result_objects
+from dropweights.dicom_results.sources import alone
 from dropweights.errors import DropweightsError, ImageError, InputError, ReleaseError
 from dropweights.gateway.disk import sync_folder, write_whole
 from dropweights.gateway.metrics import GatewayMetrics
@@ -131,4 +131,4 @@ def _cases(stack: Series) -> list[Series]:
     """Files without positions, such as the two views of a chest film, are answered one by one."""
     if stack.fault != "no_geometry" or any(it.frame is not None for it in stack.slices):
         return [stack]
-    return [replace(stack, slices=(it,), shape=(1, *stack.shape[1:])) for it in stack.slices]
+    return [alone(stack, it) for it in stack.slices]

@@ -15,6 +15,7 @@ from dropweights.validation import validating
 if TYPE_CHECKING:
     from dropweights.client import Client
     from dropweights.engine.core import Engine
+    from dropweights.release.store import Release
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,20 @@ class Served:
     demonstration: bool
     eligibility: Eligibility
     class_codes: Mapping[str, Code]
+
+    @classmethod
+    def of(cls, release: "Release") -> "Served":
+        it = release.manifest
+        return cls(
+            it.name,
+            it.version,
+            release.hash,
+            it.task.kind,
+            it.reads_volumes,
+            it.demonstration,
+            it.eligibility,
+            it.class_codes,
+        )
 
 
 class Model(Protocol):
@@ -73,7 +88,7 @@ class RemoteModel:
     def predict(
         self, served: Served, series: Series, maps: Collection[MapName], request_id: str
     ) -> Prediction:
-        name, version, (first, *others) = served.name, served.version, series.slices
+        name, version, (first, *others) = self.name, served.version, series.slices
         if others:
             return self.client.predict_series(
                 name, series, version=version, maps=maps, request_id=request_id
@@ -92,25 +107,14 @@ class OwnModel:
     loop: asyncio.AbstractEventLoop
 
     def served(self) -> Served:
-        release = self.engine.models.find(self.name).release
-        it = release.manifest
-        return Served(
-            self.name,
-            it.version,
-            release.hash,
-            it.task.kind,
-            it.reads_volumes,
-            it.demonstration,
-            it.eligibility,
-            it.class_codes,
-        )
+        return Served.of(self.engine.models.find(self.name).release)
 
     def predict(
         self, served: Served, series: Series, maps: Collection[MapName], request_id: str
     ) -> Prediction:
         from dropweights.engine.jobs import Call, Request
 
-        request = Request(served.name, series, served.version, maps=maps, request_id=request_id)
+        request = Request(self.name, series, served.version, maps=maps, request_id=request_id)
         if len(series.slices) == 1:
             source, request.frame = series.slices[0].source, series.slices[0].frame
             request.image = source if isinstance(source, bytes) else source.read_bytes()

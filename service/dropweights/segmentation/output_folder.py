@@ -19,7 +19,10 @@ from dropweights.prediction import MapName
 MASK, MAPS, PANEL, ANSWER = ".mask.png", ".maps.npz", ".panel.png", ".answer.json"
 STACKED_MASK = ".mask.tif"
 NIFTI = {name: f".{name}.nii.gz" for name in ("mask", *get_args(MapName))}
-_ENDINGS = MASK, MAPS, PANEL, ANSWER, STACKED_MASK, *NIFTI.values()
+DICOM = {role: f".{role}.dcm" for role in ("uncertainty", "capture", "report")} | {
+    "mask": ".seg.dcm"
+}
+_ENDINGS = MASK, MAPS, PANEL, ANSWER, STACKED_MASK, *NIFTI.values(), *DICOM.values()
 _LONGEST_STEM = 210
 """In bytes: with a number and an ending, a name stays within the usual limit of 255."""
 

@@ -1,7 +1,7 @@
 """A segmentation's mask, maps and panel as files."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -30,7 +30,8 @@ Source = TypeVar("Source", Path, Series)
 class ResultFiles(Generic[Source]):
     """Give the model `sources()`, and pass each of its answers in turn to `save`.
 
-    A series of one file is named for that file, and a series of several for their folder.
+    A series of one file is named for that file, and a series of several for their folder. `more`
+    gives further files for each answer, of any task.
     """
 
     def __init__(
@@ -40,7 +41,9 @@ class ResultFiles(Generic[Source]):
         panel: bool,
         frame: int | None,
         limits: Limits,
+        more: Callable[[Source, Prediction], dict[str, Writer]] | None = None,
     ) -> None:
+        self._more: Callable[[Source, Prediction], dict[str, Writer]] | None = more
         self._sources: Sequence[Source] = sources
         self._folder = OutputFolder(output, [_namesake(it) for it in sources])
         self._panel, self._frame, self._limits = panel, frame, limits
@@ -59,10 +62,16 @@ class ResultFiles(Generic[Source]):
         name, part = (source.name, [source.name]) if isinstance(source, Series) else (source, [])
         if not isinstance(answer, Prediction):
             return str(name), answer, {}
-        if not (found := answer.segmentation):
-            raise InputError(f"{answer.model} classifies, so it has no masks; leave out --output")
-        writers, stamp = _writers(found), None
-        if self._panel:
+        if not ((found := answer.segmentation) or self._more):
+            raise InputError(
+                f"{answer.model} classifies, so it has no masks; leave out --output, or add --dicom"
+            )
+        writers, stamp = _writers(found) if found else {}, None
+        try:
+            writers |= self._more(source, answer) if self._more else {}
+        except ImageError as error:
+            return str(name), error, {}
+        if found and self._panel:
             panel = self._draw(found, source)
             writers[endings.PANEL] = lambda to: panel.save(to, "PNG", compress_level=1)
         with suppress(OSError):
@@ -72,7 +81,7 @@ class ResultFiles(Generic[Source]):
         if not stamp or _state(source) != state:
             return str(name), ImageError("the file changed while it was read; run again"), {}
         written = self._folder.save(_namesake(source), stamp, answer.json_form(), writers)
-        return str(name), replace(answer, segmentation=replace(found, maps={})), written
+        return str(name), replace(answer, segmentation=found and replace(found, maps={})), written
 
     def _draw(self, found: Segmentation, source: Source) -> Image.Image:
         """A server may decode more than this machine will. The panel then lacks the image."""
