@@ -15,6 +15,7 @@ from tests.cells import draw_cells
 from tests.gateway.nodes import Pacs, gateway, until
 from tests.gateway.studies import SECRETS, mr_series, predecessors, sources, values
 from tests.imaging.encodings import written
+from tests.requirements import ROOT
 from tests.serving import cli
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
@@ -83,6 +84,13 @@ def test_what_the_model_is_not_meant_for_is_left_out(node, pacs, study):
     node.rest()
     assert {"modality", "not_an_image"} <= {it.get("rule") for it in node.logged("settled")}
     assert not pacs.objects(scan)
+
+
+def test_a_format_1_release_is_not_asked_about_localisers(tmp_path):
+    model = ROOT / "tests" / "stored" / "releases-1" / "shapes"
+    with gateway(tmp_path / "spool", "--model", model, "--output", tmp_path / "out") as node:
+        node.store(mr_series(1, 1, SeriesDescription="3-plane localizer"))
+        assert until(lambda: node.logged("settled"))[0]["rule"] == "localizer"
 
 
 def test_a_busy_pacs_is_asked_again(node, pacs, study):

@@ -15,6 +15,7 @@ from dropweights.gateway.metrics import GatewayMetrics
 from dropweights.gateway.models import Model, Served
 from dropweights.gateway.settings import GatewaySettings
 from dropweights.gateway.spool import Record, Spool
+from dropweights.imaging.eligibility import Eligibility
 from dropweights.imaging.series.search import find_series
 from dropweights.imaging.series.stack import Series
 from dropweights.prediction import MapName
@@ -124,7 +125,11 @@ def _changed(record: Record, **values: object) -> Record:
 
 def _failed_rule(served: Served, stack: Series) -> str | None:
     flat = served.reads_volumes and (len(stack.slices) == 1 or stack.fault == "no_geometry")
-    return served.eligibility.failed_rule(stack.header) or ("not_a_volume" if flat else None)
+    rules = served.eligibility
+    # A format 1 release has no rule but the modality, and a PACS sends localisers unasked.
+    if rules == Eligibility.only_modalities(rules.modalities):
+        rules = Eligibility(modalities=rules.modalities)
+    return rules.failed_rule(stack.header) or ("not_a_volume" if flat else None)
 
 
 def _cases(stack: Series) -> list[Series]:

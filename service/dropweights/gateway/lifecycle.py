@@ -63,8 +63,9 @@ async def run(settings: GatewaySettings, on_listening: Callable[[Listening], Non
         model, registry = await _open_model(settings, stopping)
         metrics = GatewayMetrics(registry)
         answering = Answering(settings, spool, model, metrics)
-        with suppress(UnavailableError):  # A server may come later. Other faults stop the start.
-            await asyncio.to_thread(answering.served)
+        # A server may come later, but any other fault stops the start.
+        with suppress(UnavailableError, TimeoutError):
+            await asyncio.wait_for(asyncio.to_thread(answering.served), _GRACE_SECONDS)
         pipeline = Pipeline(settings, spool, schedule, answering, metrics)
         listener = _listen(settings, spool, schedule, metrics)
         stopping.callback(listener.server_close)
