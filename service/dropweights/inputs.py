@@ -19,7 +19,7 @@ from dropweights.imaging.header import Header
 from dropweights.imaging.preprocessing import Pixels, Preprocessing
 from dropweights.imaging.rules import regridding_for, to_model_input
 from dropweights.imaging.scan import Scan
-from dropweights.imaging.series.reading import read_slices
+from dropweights.imaging.series.reading import read_slices, read_volume
 from dropweights.imaging.series.stack import Series
 from dropweights.imaging.sources import ImageSource
 from dropweights.limits import DEFAULT_LIMITS, Limits
@@ -68,7 +68,7 @@ class ModelInput:
 
 
 def prepare(
-    image: ImageSource,
+    image: ImageSource | Series,
     preprocessing: Preprocessing,
     frame: int | None = None,
     limits: Limits = DEFAULT_LIMITS,
@@ -76,6 +76,7 @@ def prepare(
     """Decode an image and apply the input rule. Only a bad image raises `ImageError`."""
     if preprocessing.axes == 3:
         return _prepare_volume(image, preprocessing, frame, limits)
+    assert not isinstance(image, Series), "a 2D model takes a series through prepare_slices"
     scan = decode(
         image,
         frame=frame,
@@ -83,14 +84,16 @@ def prepare(
         channels=preprocessing.source_channels,
         format_1=preprocessing.format_1,
     )
-    pixels = guarded(lambda: to_model_input(scan, preprocessing))
-    return ModelInput(pixels, scan.header, regridding_for(scan, preprocessing))
+    return guarded(lambda: _input_of(scan, preprocessing))
+
+
+def _input_of(scan: Scan, rule: Preprocessing) -> ModelInput:
+    return ModelInput(to_model_input(scan, rule), scan.header, regridding_for(scan, rule))
 
 
 def _prepare_volume(
     source: Any, preprocessing: Preprocessing, frame: int | None, limits: Limits
 ) -> ModelInput:
-    from dropweights.imaging.series.reading import read_volume
     from dropweights.imaging.series.search import one_series
     from dropweights.imaging.volume_rule import volume_input, volume_regridding
 
@@ -140,10 +143,9 @@ def prepare_slices(
 
     def unless_blank(scan: Scan) -> ModelInput | None:
         try:
-            pixels = to_model_input(scan, preprocessing)
+            return _input_of(scan, preprocessing)
         except BlankImageError:
             return None
-        return ModelInput(pixels, scan.header, regridding_for(scan, preprocessing))
 
     start, blank = 0, True
     channels, format_1 = preprocessing.source_channels, preprocessing.format_1

@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import cached_property
 from operator import length_hint
 from os import PathLike
-from typing import cast
 
-from dropweights.answers import predictions
+from dropweights.answers.predictions import predictions
+from dropweights.answers.slices import SliceBySlice
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.backends.lanes import FEWEST_IMAGES, lane_of, side_by_side
 from dropweights.backends.protocol import Backend, Outputs
 from dropweights.certificate import SUPERSEDED_NOTICE
-from dropweights.errors import DropweightsError, ImageError, ReleaseError
+from dropweights.errors import DropweightsError, ImageError
 from dropweights.imaging.preprocessing import Pixels
 from dropweights.imaging.series.search import SeriesSource, one_series
 from dropweights.imaging.series.stack import Series
@@ -23,10 +23,9 @@ from dropweights.inputs import ModelInput, attempt, batches, prepare, prepare_ba
 from dropweights.limits import DEFAULT_LIMITS, Limits
 from dropweights.policy.decision import Policy
 from dropweights.prediction import MapName, Prediction
-from dropweights.release.canary import disagreement, thinned
+from dropweights.release.backend_check import BackendCheck
 from dropweights.release.repository import find_release
 from dropweights.release.store import BOUND_GRAPH, Release
-from dropweights.slice_answers import SliceBySlice
 from dropweights.tasks.base import GraphRunner
 
 _log = logging.getLogger(__name__)
@@ -62,6 +61,7 @@ class Predictor:
         self._backend = backend or EmbeddedBackend(
             self.release.read(BOUND_GRAPH), None, device, self.release.external_data()
         )
+        self._check = BackendCheck(self.release)
         self.check_canary()
 
     def predict(
@@ -122,18 +122,13 @@ class Predictor:
         lane._backend = backend
         return lane
 
-    def prepare(self, image: ImageSource, frame: int | None = None) -> ModelInput:
+    def prepare(self, image: ImageSource | Series, frame: int | None = None) -> ModelInput:
         """Decode, and apply the release's input rule."""
         return prepare(image, self.manifest.preprocessing, frame, self.limits)
 
     def run(self, pixels: Pixels, timeout: float | None = None) -> Outputs:
         """All passes, from a backend that proves which weights it ran."""
-        outputs = self._backend.run(pixels, timeout)
-        if (outputs.fingerprint != self.manifest.fingerprint).any():
-            raise ReleaseError(
-                f"the backend holds other weights than {self.release}; give it the same release"
-            )
-        return outputs
+        return self._check.weights(self._backend.run(pixels, timeout))
 
     def answer(
         self,
@@ -159,7 +154,7 @@ class Predictor:
     ) -> Prediction:
         """Like `answer`, for a series that is within the limits."""
         if self.manifest.reads_volumes:
-            (found,) = self.answer([self.prepare(cast(ImageSource, series))], [samples], maps, run)
+            (found,) = self.answer([self.prepare(series)], [samples], maps, run)
         else:
             slices = SliceBySlice(self.policy, self.release.hash, run or self.run, self.limits)
             found = slices.answer(series, samples, maps)
@@ -167,13 +162,7 @@ class Predictor:
 
     def check_canary(self) -> None:
         """Raise `ReleaseError` unless the backend reproduces the release's stored logits."""
-        pixels, expected = self.release.canary()
-        found = disagreement(thinned(self.run(pixels).logits, expected.size), expected)
-        if not found <= self.manifest.tolerance:
-            raise ReleaseError(
-                f"the backend does not reproduce {self.release}: its logits are off by "
-                f"{found:.2g}, past the tolerance of {self.manifest.tolerance:.2g}"
-            )
+        self._check.canary(self._backend)
 
     def _each(
         self,

@@ -68,6 +68,7 @@ def test_evaluate_decides_new_series_as_predict_does(calibrated, tmp_path):
         "evaluate", "--model", calibrated.release.folder, "--data", data, "--json", *files
     )
     assert json.loads(results)["seen"] == 0
+    assert "Each row of the data is a whole series" in (tmp_path / "report.html").read_text()
     with (tmp_path / "cases.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     for row in rows:
@@ -85,6 +86,7 @@ def test_evaluate_decides_new_series_as_predict_does(calibrated, tmp_path):
         ("noise", "unfamiliar_image", None),
         ("text", "ineligible", "burned_in_text"),
         ("gap", "ineligible", "missing_slices"),
+        ("short", "ineligible", "too_few_slices"),
     ],
 )
 def test_no_doubtful_slice_is_passed_over(calibrated, tmp_path, fault, reason, rule):
@@ -95,6 +97,8 @@ def test_no_doubtful_slice_is_passed_over(calibrated, tmp_path, fault, reason, r
     slices[5].BurnedInAnnotation = "YES" if fault == "text" else "NO"
     if fault == "gap":
         del slices[5]
+    if fault == "short":
+        del slices[3:]
     answer = calibrated.predict_series(write_dicom(tmp_path, slices))
     assert (reason in answer.reasons, answer.failed_rule) == (bool(fault), rule)
     assert fault or (answer.label, answer.decision) == ("square", "accept")

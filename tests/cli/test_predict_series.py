@@ -1,11 +1,15 @@
 import json
 
+import nibabel
+import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 from pydantic_core import to_json
 from typer.testing import CliRunner
 
 from dropweights.cli import app
+from tests.answers.test_slices import cells_volume
 from tests.series import dicom_slices, shapes_volume, write_dicom, write_enhanced, write_nifti
 
 LABELS = ["disc", "ring", "square"]
@@ -62,3 +66,14 @@ def test_every_frame_is_answered(run, images, tmp_path):
     for line in found[3:6]:
         (alone,) = lines(run("--frame", line["frame"], "--json", line["file"]))
         assert alone["label"] == line["label"]
+
+
+def test_a_stack_is_written_whole_or_frame_by_frame(cells_repository, tmp_path):
+    path = write_nifti(tmp_path / "scan.nii.gz", cells_volume()[1:])
+    command = "predict", "--model", "cells", "--repository", cells_repository, "--output", tmp_path
+    for way in (["--series"], ["--frame", "all"]):
+        assert CliRunner().invoke(app, list(map(str, [*command, *way, path]))).exit_code == 0
+    whole = nibabel.load(tmp_path / "scan.mask.nii.gz")
+    frames = [np.asarray(Image.open(tmp_path / f"scan-frame{it}.mask.png")) for it in range(3)]
+    assert np.array_equal(whole.get_fdata().T, frames)
+    assert np.array_equal(whole.affine, nibabel.load(path).affine)

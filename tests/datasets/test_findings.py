@@ -50,6 +50,8 @@ def test_blank_and_uncertain_cells_and_missing_columns_are_not_known(read):
             ["path,Mass", "0.png,1", "1.png,0", "2.png,2"],
             "line 4: 'Mass' looks like a column of labels",
         ),
+        (["path,label", "0.png,Hernia; mass"], "join them with"),
+        (["path;label", "0.png;Hernia, Edema", "1.png;Edema"], "join them with"),
         (["path,Mass", "0.png,1", "0.png,0"], "one file with different labels"),
         (["path,sex", "0.png,1", "1.png,0"], "has no labels"),
     ],

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import tifffile
+from PIL import Image
 
 from dropweights.calibration.collection import content_hashes, every_input
 from dropweights.datasets.examples import read_examples
+from dropweights.datasets.label_maps import read_mask
 from dropweights.datasets.splits import merge_copies
 from dropweights.errors import InputError
 from dropweights.imaging.preprocessing import Preprocessing
@@ -42,6 +45,18 @@ def test_a_row_may_be_a_frame(tmp_path):
     hashes = np.array([content_hashes(*pair) for pair in pairs], np.uint64)
     assert np.unique(hashes).size == 4
     assert len({it.group for it in merge_copies(examples, hashes[:, 1])}) == 1
+
+
+@pytest.mark.parametrize("mask", ["mask.nii.gz", "mask.tif", "one.png"])
+def test_a_frame_gets_its_own_part_of_the_mask(tmp_path, mask):
+    labels = (VOLUME > 100).astype(np.uint8)
+    write_nifti(tmp_path / "a.nii", VOLUME)
+    write_nifti(tmp_path / "mask.nii.gz", labels, placed(), "PIL")
+    tifffile.imwrite(tmp_path / "mask.tif", labels, photometric="minisblack")
+    Image.fromarray(labels[2]).save(tmp_path / "one.png")
+    (tmp_path / "manifest.csv").write_text(f"path,mask,frame\na.nii,{mask},2")
+    (example,) = read_examples(tmp_path, task="segmentation")
+    assert np.array_equal(read_mask(example, labels.shape[1:], 2), labels[2])
 
 
 def test_a_frame_column_beside_single_images_only_describes_them(tmp_path, images):

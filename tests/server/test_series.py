@@ -7,15 +7,18 @@ import grpc
 import numpy as np
 import pydicom
 import pytest
+from pydantic_core import to_json
 
 from dropweights import Client
+from dropweights.engine.core import Engine
 from dropweights.errors import ImageError, ImageTooLargeError, OverloadedError
 from dropweights.imaging.series.search import find_series
 from dropweights.v1 import inference_pb2 as pb
 from dropweights.v1.wire import from_response
+from tests.answers.test_slices import cells_volume
 from tests.series import dicom_slices, item, shapes_volume, write_dicom, write_enhanced, write_nifti
 from tests.server.rig import embedded
-from tests.test_slice_answers import cells_volume
+from tests.server.test_http import ask
 from tests.triton.real import until
 
 VOLUME = shapes_volume(["disc", "ring", None, "square"])
@@ -48,6 +51,27 @@ def test_a_series_is_answered_audited_and_counted_once(repository, predictor, fo
     assert (line["method"], line["threshold"]) == ("PredictSeries", None)
     assert UID not in shown
     assert "Lovelace" not in shown
+
+
+def test_http_answers_a_file_as_a_series(repository, predictor, tmp_path, monkeypatch):
+    patients, enqueue = [], Engine.enqueue
+
+    def noting(engine, request, *rest):
+        patients.append(request.patient_id)
+        return enqueue(engine, request, *rest)
+
+    monkeypatch.setattr(Engine, "enqueue", noting)
+    content = write_enhanced(tmp_path / "a.dcm", VOLUME, SeriesInstanceUID=UID).read_bytes()
+    with embedded(repository=repository, http_port=0) as server:
+        status, answer = ask(
+            server, "/v1/models/shapes:predict?series=true", content, **{"X-Patient-Id": "Ada"}
+        )
+    assert patients == ["Ada"]
+    del answer["answer_id"]
+    assert (status, answer) == (
+        200,
+        json.loads(to_json(predictor.predict_series(content).json_form())),
+    )
 
 
 @pytest.mark.parametrize("step", [7, 3000, 10**6])

@@ -18,6 +18,8 @@ from dropweights.release.binding import bind
 from dropweights.release.manifest import Certificate, RollUp, SeriesCalibration
 from dropweights.release.store import EXPLICIT_GRAPH, Reference, Release, Seen
 from dropweights.release.writer import Contents, check_may_follow, write_release
+from dropweights.tasks.base import Outcomes
+from dropweights.uncertainty.measures import Indices
 
 _FAMILIAR_SERIES = 0.95
 
@@ -60,20 +62,25 @@ def certify_series(
 
 
 def choose_roll_up(policy: Policy, tuning: Observed) -> RollUp:
-    """The one with the best Brier score, and a novelty limit that most of these series keep."""
+    """The one with the best Brier score, and with limits that most of these series keep."""
 
-    def judged(rule: RollUp) -> tuple[float, float]:
+    def judged(rule: RollUp) -> tuple[Indices, list[Outcomes]]:
         sample = rolled_up(tuning, policy.task, rule).sample
         decisions, outcomes = judge(policy, sample)
-        cases = sample.cases.draw(decisions.eligible & np.isfinite(decisions.novelty))
-        brier = sum(
-            (each.known * (p - each.present[name]) ** 2)[cases].sum()
+        return sample.cases.draw(decisions.eligible & np.isfinite(decisions.novelty)), outcomes
+
+    def brier_score(rule: RollUp) -> float:
+        cases, outcomes = judged(rule)
+        return sum(
+            float((each.known * (p - each.present[name]) ** 2)[cases].sum())
             for each in outcomes
             for name, p in each.probabilities.items()
         )
-        worst = [it.novelty.max() for it in tuning["slices"][cases]] or [1]
-        return float(brier), float(np.quantile(worst, _FAMILIAR_SERIES, method="lower"))
 
-    found = {rule: judged(rule) for rule in policy.task.roll_ups()}
-    best = min(found, key=found.__getitem__)
-    return best.model_copy(update={"novelty_limit": max(1.0, found[best][1])})
+    best = min(policy.task.roll_ups(), key=brier_score)
+    if not (novelties := [it.novelty for it in tuning["slices"][judged(best)[0]]]):
+        return best
+    usual = np.quantile([it.max() for it in novelties], _FAMILIAR_SERIES, method="lower")
+    shortest = min(map(len, novelties))
+    limits = {"novelty_limit": max(1.0, float(usual)), "fewest_slices": (shortest + 1) // 2}
+    return best.model_copy(update=limits)

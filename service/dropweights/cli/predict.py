@@ -119,13 +119,16 @@ def predict(
             client = cleanup.enter_context(connection.connect(server, ca, cert, key, token_file))
             many = partial(client.predict_many, model, version=version)
             one = partial(client.predict_series, model, version=version)
-            series |= any(it.reads_volumes for it in client.models() if it.name == model)
+            listed = [it for it in client.models() if it.name == model]
+            series |= any(it.reads_volumes for it in listed)
+            segments = any(it.task == "segmentation" for it in listed)
         else:
             from dropweights.predictor import Predictor
 
             predictor = Predictor(model, version, repository, device=device or "cpu", limits=limits)
             many, one = partial(predictor.predict_many), partial(predictor.predict_series)
             series |= predictor.manifest.reads_volumes
+            segments = predictor.manifest.task.kind == "segmentation"
         more = None
         if dicom:
             from dropweights.dicom_results.files import DicomFiles
@@ -138,10 +141,14 @@ def predict(
             raise InputError("--frame does not apply to a whole series; leave it out")
         chosen = choose(files, paths, limits, series=series, every_frame=every)
         ask: Callable[[Iterable[Any]], Iterator[Prediction | DropweightsError]]
+        one = partial(one, samples=samples, maps=wanted)
+        ask = partial(many, frame=number, samples=samples, maps=wanted)
         if series:
-            ask = partial(_in_turn, partial(one, samples=samples, maps=wanted))
-        else:
-            ask = partial(many, frame=number, samples=samples, maps=wanted)
+            ask = partial(_in_turn, one)
+        elif every and not segments:
+            from dropweights.cli.frames import answer_frames
+
+            ask = partial(answer_frames, ask, one, limits)
         named: Answers
         if output:
             from dropweights.segmentation.result_files import ResultFiles

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropweights.datasets.example import Example, OnSkip
-from dropweights.datasets.findings import Findings
+from dropweights.datasets.findings import Findings, refuse_joined
 from dropweights.datasets.folders import from_folders
 from dropweights.datasets.layout import read_layout
 from dropweights.datasets.manifests import from_manifest
@@ -118,9 +118,10 @@ def finding_matrix(
     a class is refused, since a typo would turn a present finding into an absent one.
     """
     findings, names = [it.findings or Findings() for it in examples], list(map(fold, classes))
-    counts = Counter(name for it in findings for name in it.present) if strict else {}
+    counts = Counter(name for it in findings for name in it.present if fold(name) not in names)
+    refuse_joined(counts, classes)
     for name, count in counts.items():
-        if count < 3 and fold(name) not in names and (meant := resembled(name, classes)):
+        if strict and count < 3 and (meant := resembled(name, classes)):
             raise InputError(f"the finding {name!r} may be a typo of {meant!r}; correct it")
     return np.array([it.row(names) for it in findings], np.int64).reshape(-1, len(names))
 

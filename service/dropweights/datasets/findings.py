@@ -1,5 +1,6 @@
 """Multi-label truth: findings joined by `|`, a row per finding, or a column per finding."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,6 +52,14 @@ def read_findings(
     }
 
 
+def refuse_joined(names: Collection[str], known: Collection[str]) -> None:
+    """`Effusion, Mass` would count as one unknown finding, and so both of those as absent."""
+    folded = set(map(fold, known))
+    for name in sorted(names):
+        if len(parts := re.split("[;,]", name)) > 1 and not folded.isdisjoint(map(fold, parts)):
+            raise InputError(f"the label {name!r} looks like several findings; join them with |")
+
+
 def _from_labels(file: Path, table: Table, images: Mapping[int, str]) -> dict[int, Findings]:
     pairs = []
     for line, row in table.rows.items():
@@ -68,6 +77,8 @@ def _from_labels(file: Path, table: Table, images: Mapping[int, str]) -> dict[in
                 f"{file} line {line}: the image has both {NO_FINDING!r} and a finding; "
                 "keep the right one"
             )
+    every = set[str]().union(*named.values())
+    refuse_joined(every, every)
     return {
         line: Findings(frozenset(named[image] - {NO_FINDING}), None)
         for line, image in images.items()

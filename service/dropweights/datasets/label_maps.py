@@ -18,6 +18,8 @@ from dropweights.imaging.arrays import Array
 from dropweights.imaging.decoding import tiff_raster
 from dropweights.imaging.formats import recognise
 from dropweights.imaging.quiet import quiet
+from dropweights.imaging.series.frames import count_frames
+from dropweights.imaging.series.search import one_series
 from dropweights.limits import DEFAULT_LIMITS
 
 Mask = NDArray[np.uint8]
@@ -74,6 +76,8 @@ def _read(
     try:
         if len(image_shape) == 3:
             drawing = _Drawing(read_label_volume(Path(str(example.mask)), example.path))
+        elif example.frame is not None:
+            drawing = _load_frame(example, tuple(image_shape), name)
         else:
             drawing = _load(Path(str(example.mask)), tuple(image_shape), name)
     except ImageError as error:
@@ -98,11 +102,27 @@ def _read(
     return np.asarray(values > 0, np.uint8), drawing
 
 
-def _load(path: Path, shape: tuple[int, ...], name: str) -> _Drawing:
+def _load_frame(example: Example, shape: tuple[int, ...], name: str) -> _Drawing:
+    """The mask is a picture of that frame alone, or a stack or volume like its image."""
+    path = Path(str(example.mask))
+    if (count := count_frames(path)) == 1:
+        return _load(path, shape, name)
+    if count_frames(path, pages=False) > 1:
+        series = one_series(example.path)
+        if series.affine is None:
+            raise InputError(f"{name} is a volume, but its image has no grid; give a picture")
+        place = [it.frame for it in series.slices].index(example.frame)
+        return _Drawing(read_label_volume(path, example.path).take(place, series.axis))
+    if count != count_frames(example.path):
+        raise InputError(f"{name} has {count} pages; give it one for each of its image's frames")
+    return _load(path, shape, name, example.frame)
+
+
+def _load(path: Path, shape: tuple[int, ...], name: str, frame: int | None = None) -> _Drawing:
     data = path.read_bytes()
     if recognise(data) == "TIFF" and not _has_palette(data):
         # The stored values count, also where ImageJ's inverting LUT shows them as a negative.
-        pixels = tiff_raster(data, None, DEFAULT_LIMITS, all_channels=False).pixels
+        pixels = tiff_raster(data, frame, DEFAULT_LIMITS, all_channels=False).pixels
         _check_shape(pixels.shape[:2], shape, name)
         if pixels.ndim == 2:
             return _Drawing(pixels.astype(np.uint8) if pixels.dtype == bool else pixels)
@@ -110,6 +130,7 @@ def _load(path: Path, shape: tuple[int, ...], name: str) -> _Drawing:
             raise InputError(f"{name} has colours deeper than 8 bits; save it in grey")
         return _Drawing(None, np.asarray(Image.fromarray(pixels).convert("RGBA")))
     with Image.open(BytesIO(data), formats=["PNG", "TIFF", "BMP", "GIF"]) as file:
+        file.seek(frame or 0)
         # A mask of another size is refused from its header, without being decoded.
         image = ImageOps.exif_transpose(file) if sorted(file.size) == sorted(shape) else file
         _check_shape(image.size[::-1], shape, name)

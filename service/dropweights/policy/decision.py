@@ -70,8 +70,8 @@ class Policy:
         assessment, of_series = self.task.assess(arrays), self.manifest.certificate.per_series
         novelty = arrays["novelty"] if of_series else self.novelty.score(arrays["features"])
         rules: list[str | None] = list(map(self.manifest.eligibility.failed_rule, headers))
-        for row in np.flatnonzero(arrays["missing_slices"]) if of_series else ():
-            rules[row] = rules[row] or "missing_slices"
+        if of_series:
+            rules = [it or other for it, other in zip(rules, arrays["failed_rule"], strict=True)]
         finite = np.isfinite(assessment.scores.sum(axis=1) + novelty)
         barred = list(map(_barring, finite.tolist(), rules, novelty.tolist()))
         never = assessment.contested | np.array([bool(it) for it in barred])[:, None]

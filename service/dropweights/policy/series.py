@@ -37,7 +37,7 @@ def series_arrays(task: Task, rule: RollUp, series: Sequence[SliceScores]) -> Ar
     return {
         "logits": np.array([task.roll_up(it.logits, rule) for it in series]),
         "novelty": np.array([_novelty(it, rule.novelty_limit) for it in series]),
-        "missing_slices": np.array([it.missing_slices for it in series]),
+        "failed_rule": np.array([_failed_rule(it, rule) for it in series], object),
     }
 
 
@@ -45,6 +45,12 @@ def deciding_header(series: Series, manifest: Manifest) -> Header | None:
     """That of the first ineligible slice, since one is enough to make the series ineligible."""
     failing = (it.header for it in series.slices if manifest.eligibility.failed_rule(it.header))
     return next(failing, series.header)
+
+
+def _failed_rule(scores: SliceScores, rule: RollUp) -> str | None:
+    if scores.missing_slices:
+        return "missing_slices"
+    return "too_few_slices" if len(scores.novelty) < rule.fewest_slices else None
 
 
 def _novelty(scores: SliceScores, limit: float) -> float:

@@ -46,7 +46,8 @@ def _roll_up(manifest: Manifest, rule: RollUp) -> str:
         )
     return (
         f"A series is answered from {source}. It is referred if a slice is missing or ineligible, "
-        f"if most slices are unfamiliar, or if any has a novelty above {rule.novelty_limit:.3g}."
+        f"if it has fewer than {rule.fewest_slices} slices, if most of them are unfamiliar, or if "
+        f"any has a novelty above {rule.novelty_limit:.3g}."
     )
 
 

@@ -194,10 +194,12 @@ class RollUp(Record):
     It averages so many `slices`: those least likely to be of the `normal` class, or most likely to
     show a finding. A single-label model without a normal class averages all of them. The series is
     unfamiliar if most of its slices are, or if any slice's novelty is above `novelty_limit`.
+    It is ineligible with fewer than `fewest_slices` that are not blank.
     """
 
     normal: str | None = None
     slices: int = Field(default=1, ge=1)
+    fewest_slices: int = Field(default=1, ge=1)
     novelty_limit: float = Field(default=1.0, ge=1)
 
 

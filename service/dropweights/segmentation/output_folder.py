@@ -46,11 +46,19 @@ class OutputFolder:
             self._listed[_folded(path.name)].append(path)
 
     def save(
-        self, source: Path, stamp: str, answer: Mapping[str, Any], writers: Mapping[str, Writer]
+        self,
+        source: Path,
+        stamp: str,
+        answer: Mapping[str, Any],
+        writers: Mapping[str, Writer],
+        frame: int | None = None,
     ) -> dict[str, Path]:
         """`writers` are by ending, `.KIND.EXTENSION`. Return the files by KIND."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        stem, draft, outdated = self._claim(_stem(source), stamp, {*_ENDINGS, *writers})
+        wanted = _stem(source)
+        if frame is not None:
+            wanted, answer = f"{wanted}-frame{frame}", {"frame": frame, **answer}
+        stem, draft, outdated = self._claim(wanted, stamp, {*_ENDINGS, *writers})
         names = {ending.split(".")[1]: stem + ending for ending in (*writers, ANSWER)}
         try:
             for ending, write in writers.items():

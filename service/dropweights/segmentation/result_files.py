@@ -17,6 +17,7 @@ from dropweights.imaging.decoding import decode
 from dropweights.imaging.series.reading import read_volume
 from dropweights.imaging.series.search import one_series
 from dropweights.imaging.series.stack import Affine, Series
+from dropweights.imaging.sources import FrameOf
 from dropweights.limits import Limits
 from dropweights.prediction import Prediction, Segmentation
 from dropweights.segmentation import output_folder as endings
@@ -24,14 +25,14 @@ from dropweights.segmentation.output_folder import OutputFolder, Writer, stamp_o
 from dropweights.segmentation.panel import draw_panel
 from dropweights.segmentation.planes import draw_planes
 
-Source = TypeVar("Source", Path, Series)
+Source = TypeVar("Source", bound=Path | FrameOf | Series)
 
 
 class ResultFiles(Generic[Source]):
     """Give the model `sources()`, and pass each of its answers in turn to `save`.
 
-    A series of one file is named for that file, and a series of several for their folder. `more`
-    gives further files for each answer, of any task.
+    A series of one file is named for that file, and a series of several for their folder. Each of
+    a file's frames adds its number. `more` gives further files for each answer, of any task.
     """
 
     def __init__(
@@ -59,7 +60,9 @@ class ResultFiles(Generic[Source]):
     ) -> tuple[str, Prediction | DropweightsError, dict[str, Path]]:
         """The source's name, its answer without the maps, which are large, and its files."""
         source, state = self._drawn.popleft()
-        name, part = (source.name, [source.name]) if isinstance(source, Series) else (source, [])
+        part = [source.name] if isinstance(source, Series) else []
+        name = part[0] if part else _namesake(source)
+        frame = source.frame if isinstance(source, FrameOf) else None
         if not isinstance(answer, Prediction):
             return str(name), answer, {}
         if not ((found := answer.segmentation) or self._more):
@@ -76,18 +79,22 @@ class ResultFiles(Generic[Source]):
             writers[endings.PANEL] = lambda to: panel.save(to, "PNG", compress_level=1)
         with suppress(OSError):
             first, *others = _files(source)
-            stamp = stamp_of(first, self._frame or 0, answer.model, *part, *map(stamp_of, others))
+            stamp = stamp_of(
+                first, frame or self._frame or 0, answer.model, *part, *map(stamp_of, others)
+            )
         # The panel and the stamp read the file again, and must find the image that was answered.
         if not stamp or _state(source) != state:
             return str(name), ImageError("the file changed while it was read; run again"), {}
-        written = self._folder.save(_namesake(source), stamp, answer.json_form(), writers)
+        written = self._folder.save(_namesake(source), stamp, answer.json_form(), writers, frame)
         return str(name), replace(answer, segmentation=found and replace(found, maps={})), written
 
-    def _draw(self, found: Segmentation, source: Source) -> Image.Image:
+    def _draw(self, found: Segmentation, source: Path | FrameOf | Series) -> Image.Image:
         """A server may decode more than this machine will. The panel then lacks the image."""
         scan = None
         with suppress(DropweightsError):
-            if isinstance(source, Series) or found.mask.ndim == 3:
+            if isinstance(source, FrameOf):
+                scan = decode(source, limits=self._limits)
+            elif isinstance(source, Series) or found.mask.ndim == 3:
                 scan = read_volume(one_series(source, self._limits), self._limits, shear=True)
             else:
                 scan = decode(source, frame=self._frame, limits=self._limits)
@@ -124,17 +131,19 @@ def _tiff(mask: NDArray[np.uint8], to: BinaryIO) -> None:
     tifffile.imwrite(to, mask, photometric="minisblack", compression="zlib")
 
 
-def _files(source: Path | Series) -> list[Path]:
+def _files(source: Path | FrameOf | Series) -> list[Path]:
+    if isinstance(source, FrameOf):
+        return [source.file]
     files = source.sources if isinstance(source, Series) else [source]
     return [file for file in files if isinstance(file, Path)]
 
 
-def _namesake(source: Path | Series) -> Path:
+def _namesake(source: Path | FrameOf | Series) -> Path:
     first, *others = _files(source)
     return first.absolute().parent if others else first
 
 
-def _state(source: Path | Series) -> object:
+def _state(source: Path | FrameOf | Series) -> object:
     with suppress(OSError, ValueError):
         states = (file.stat() for file in _files(source))
         return [(it.st_dev, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for it in states]

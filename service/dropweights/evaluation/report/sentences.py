@@ -17,6 +17,8 @@ _NAMED_LABELS = 10
 
 def terms(r: Evaluation) -> Iterator[str]:
     summary = r.certificate_summary
+    if summary.per_series:
+        yield "Each row of the data is a whole series, which counts as one image in these results."
     if summary.certified:
         yield f"With {summary.claim(per_finding=bool(r.certificate.findings))}."
     yield from summary.terms()

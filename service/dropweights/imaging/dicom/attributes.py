@@ -1,10 +1,12 @@
 """A frame's attributes and the header facts among them. A malformed one counts as missing."""
 
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from pydicom import Dataset, Sequence, uid
 from pydicom.multival import MultiValue
+from pydicom.tag import Tag
 
 from dropweights.imaging.header import Header, standard_modality
 
@@ -38,17 +40,23 @@ _IMPLIED_MODALITIES = {
     "Dermoscopic": "DMS",
 }
 _FRAME_TYPES = [f"{kind}FrameTypeSequence" for kind in ("MRImage", "CTImage", "PET", "XRay3D")]
+_tag = cache(Tag)
 
 
 def functional_group(dataset: Dataset, index: int, keyword: str) -> Dataset:
     """Where a macro's attributes are: the frame's functional group, the shared one, or the top."""
-    own = dataset.get("PerFrameFunctionalGroupsSequence") or []
-    shared = dataset.get("SharedFunctionalGroupsSequence") or []
-    for groups in (*own[index : index + 1], *shared[:1]):
-        if groups.get(keyword):
-            item: Dataset = groups.get(keyword)[0]
+    for sequence, place in (("PerFrame", index), ("Shared", 0)):
+        groups = _value(dataset, f"{sequence}FunctionalGroupsSequence") or []
+        if place < len(groups) and (items := _value(groups[place], keyword)):
+            item: Dataset = items[0]
             return item
     return dataset
+
+
+def _value(dataset: Dataset, keyword: str) -> Any:
+    """Several times as fast as `dataset.get(keyword)`, which a series calls for every slice."""
+    tag = _tag(keyword)
+    return dataset[tag].value if tag in dataset.keys() else None  # noqa: SIM118
 
 
 class Attributes:
@@ -62,7 +70,7 @@ class Attributes:
             source = self._dataset
             if macro:
                 source = functional_group(source, self._index, macro)
-            value = source.get(keyword)
+            value = _value(source, keyword)
             if value is not None and value != "":
                 return list(value) if isinstance(value, MultiValue | Sequence | list) else [value]
         return []

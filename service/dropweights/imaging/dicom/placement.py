@@ -52,7 +52,8 @@ def _directions(attributes: Attributes) -> tuple[Vector, Vector] | None:
             [sum(_LETTERS[it] / 4**rank for rank, it in enumerate(name[:3])) for name in names]
         )
         axes /= np.linalg.norm(axes, axis=1, keepdims=True)
-    if not 0.5 < np.linalg.norm(np.cross(*axes)) < 1.5:
+    (first, shared), (_, second) = (axes @ axes.T).tolist()
+    if not 0.5**2 < first * second - shared**2 < 1.5**2:  # The squared area that they span.
         return None
     return _vector(axes[1]), _vector(axes[0])
 

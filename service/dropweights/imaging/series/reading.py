@@ -51,8 +51,11 @@ def read_slices(
 
     readers = enumerate(_readers(series, limits, format_1))
     with ThreadPoolExecutor(available_cores()) as pool:
-        while group := list(islice(readers, _GROUP)):
-            yield list(pool.map(work, *zip(*group, strict=True)))
+        ahead = [pool.submit(work, *it) for it in islice(readers, _GROUP)]
+        while group := [future.result() for future in ahead]:
+            # These are decoded while the caller runs its model on the last ones.
+            ahead = [pool.submit(work, *it) for it in islice(readers, _GROUP)]
+            yield group
 
 
 def read_volume(series: Series, limits: Limits = DEFAULT_LIMITS, shear: bool = False) -> Scan:

@@ -10,11 +10,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import Field, create_model
 from pydantic.json_schema import models_json_schema
 
+from dropweights.limits import MAX_REQUEST_ID
 from dropweights.prediction import Prediction
 from dropweights.server.http.messages import JSON, STATUSES, TOO_LARGE, Failure, Query
 
 PREDICT = "/v1/models/{model}:predict"
 MODELS = "/v1/models"
+PATIENT_ID = "X-Patient-Id"
 READY = "/v1/ready"
 
 _SCHEMAS = "#/components/schemas/"
@@ -54,6 +56,12 @@ def _document() -> dict[str, Any]:
         {"name": key, "in": "query", "schema": _never_null(schema)}
         for key, schema in Query.model_json_schema()["properties"].items()
     ]
+    patient = {
+        "type": "string",
+        "maxLength": MAX_REQUEST_ID,
+        "description": "The patient, in place of the DICOM header's. Only a keyed hash is stored.",
+    }
+    parameters.append({"name": PATIENT_ID, "in": "header", "schema": patient})
     predict = _operation("predict", "Answer for one file.", {"$ref": f"{_SCHEMAS}Answer"}) | {
         "parameters": parameters,
         "requestBody": {

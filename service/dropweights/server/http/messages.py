@@ -40,6 +40,7 @@ class Query(BaseModel):
 
     version: _Count = Field(0, description="The model's version. 0 is the one that is live.")
     frame: _Count | None = Field(None, description="The frame of a multi-frame file, from 0.")
+    series: bool = Field(False, description="Answer once for a whole multi-frame or NIfTI file.")
     samples: bool = Field(False, description="Also return the probabilities of every pass.")
     maps: list[MapName] = Field([], description="The maps that a segmentation should return.")
     request_id: str = Field(

@@ -128,13 +128,18 @@ class HttpService:
         except (asyncio.CancelledError, ConnectionError):
             self._engine.count(call, name, None, received)
             raise asyncio.CancelledError from None
-        return self._engine.enqueue(Request(name, image, **dict(query)), call, received)
+        given = query.model_dump(exclude={"series"})
+        # aiohttp keeps bytes that are not UTF-8 as surrogates, which could not be hashed.
+        patient = request.headers.get(description.PATIENT_ID, "").encode(errors="backslashreplace")
+        given["patient_id"] = patient.decode()
+        source = [image] if query.series else image
+        return self._engine.enqueue(Request(name, source, **given), call, received)
 
     async def _models(self, _: web.Request) -> web.Response:
         listing = list_models(self._engine, self._settings)
-        return web.json_response(
-            messages.as_json(listing) | {"max_image_bytes": listing.max_image_bytes}
-        )
+        # Protobuf's JSON would give 64-bit numbers as text.
+        limits = {it.name: value for it, value in listing.ListFields() if isinstance(value, int)}
+        return web.json_response(messages.as_json(listing) | limits)
 
     async def _ready(self, _: web.Request) -> web.Response:
         if self.draining or self._engine.readiness.problems:

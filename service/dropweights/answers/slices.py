@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from dropweights.answers import predictions
+from dropweights.answers.predictions import predictions
 from dropweights.imaging.series.stack import Series
 from dropweights.imaging.volume_rule import voxel_ml
 from dropweights.inputs import ModelInput, prepare_slices
