@@ -36,6 +36,7 @@ def main(data: Path, folder: Path) -> None:
     short = (
         load_recipe("nuclei")
         .changed("training", epochs=3, best_by="loss")
+        .changed("network", shared_trunk=False)
         .changed("segmentation", crops=5)
     )
     judged = short.changed("segmentation", crop=short.input.size, crops=1)

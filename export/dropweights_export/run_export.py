@@ -24,6 +24,7 @@ from dropweights.release.writer import check_may_follow
 from dropweights_export.graph.torch_export import explicit_graph
 from dropweights_export.graph.verification import verify
 from dropweights_export.nn.layers import describe_masks
+from dropweights_export.nn.networks import JoinedEnsemble
 from dropweights_export.recipes.schema import Recipe
 from dropweights_export.training.partition import is_held_out
 from dropweights_export.training.run import Run, best_ensemble, read_run
@@ -33,6 +34,7 @@ def export(
     folder: Path,
     repository: Path,
     *,
+    others: Sequence[Path] = (),
     data: Path | None = None,
     name: str | None = None,
     notes: str = "",
@@ -42,13 +44,14 @@ def export(
 ) -> Release:
     """Write the run's best epoch as its model's next version.
 
-    `data` is for data that has moved, and `target` replaces the recipe's `referral`.
+    The members of `others`, which are runs on the same data, join the ensemble. `data` is for data
+    that has moved, and `target` replaces the recipe's `referral`.
     """
     run = read_run(folder)
     if target:
         run = run.model_copy(update={"recipe": run.recipe.changed("referral", **dict(target))})
     recipe, data = run.recipe, data or run.data
-    ensemble = best_ensemble(folder, run)
+    ensemble = _joined(folder, run, others) if others else best_ensemble(folder, run)
     notes = recipe.card_notes(notes)
     draft = draft_manifest(
         run, ensemble, precision, name=name or recipe.name, notes=notes, demonstration=demonstration
@@ -116,6 +119,24 @@ def build_graphs(ensemble: nn.Module, recipe: Recipe) -> Graphs:
 def _bound(ensemble: nn.Module, preprocessing: Preprocessing, passes: int, seed: int) -> Graphs:
     masks = draw_masks(describe_masks(ensemble), passes, seed)
     return bind(explicit_graph(ensemble, preprocessing).SerializeToString(), masks)
+
+
+def _joined(folder: Path, run: Run, others: Sequence[Path]) -> JoinedEnsemble:
+    """Every run must have kept the same images out of training, or they could not certify."""
+
+    def basis(it: Run) -> object:
+        recipe = it.recipe
+        return recipe.task, recipe.input, recipe.card_notes(""), it.classes, it.images, it.inherited
+
+    ensembles = [best_ensemble(folder, run)]
+    for other in others:
+        if basis(record := read_run(other)) != basis(run):
+            raise InputError(
+                f"{other} cannot join {folder}; runs that are exported together need the same "
+                "data, split, task, input rule, class weights and parent run"
+            )
+        ensembles.append(best_ensemble(other, record))
+    return JoinedEnsemble(ensembles).eval()
 
 
 def _find_again(run: Run, examples: Sequence[Example], data: Path) -> dict[Role, list[Example]]:

@@ -34,6 +34,18 @@ class Ensemble(nn.Module):
         return torch.stack([member(x) for member in self.members], dim=1)
 
 
+class JoinedEnsemble(nn.Module):
+    """The members of several ensembles, each of which still runs its shared part once."""
+
+    def __init__(self, ensembles: Sequence[Ensemble]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(member for it in ensembles for member in it.members)
+        self.ensembles = nn.ModuleList(ensembles)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return torch.cat([ensemble(pixels) for ensemble in self.ensembles], dim=1)
+
+
 def normalise(pixels: Tensor) -> Tensor:
     """About zero mean and unit spread, for scans that are mostly dark."""
     return pixels.float() * (4 / 255) - 1

@@ -77,7 +77,10 @@ def train(
 
 def export(
     context: typer.Context,
-    run: Annotated[Path, typer.Argument(help="A training run's folder.")],
+    runs: Annotated[
+        list[Path],
+        typer.Argument(help="A training run's folder. Several runs on the same data are joined."),
+    ],
     to: options.To,
     name: Annotated[
         str | None, typer.Option(help="The model's name.", show_default="the recipe's")
@@ -112,7 +115,7 @@ def export(
     from dropweights_export import run_export
     from dropweights_export.training.run import read_run
 
-    record = read_run(run)
+    record = read_run(runs[0])
     wanted = target.read_target(context.params, record.classes, record.recipe.referral)
     try:
         text = notes.read_text(encoding="utf-8-sig") if notes else ""
@@ -120,8 +123,9 @@ def export(
         raise InputError(f"{notes} is not UTF-8 text; save it with the encoding UTF-8") from None
     announce_release(
         run_export.export(
-            run,
+            runs[0],
             to,
+            others=runs[1:],
             data=data,
             name=name,
             notes=text,

@@ -134,6 +134,22 @@ def test_export_takes_another_target(run_folder, tmp_path):
     assert (summary.alpha, list(summary.waived)) == (0.1, ["ring"])
 
 
+def test_runs_on_the_same_split_export_as_one_ensemble(
+    shapes, data, recipe, run_folder, predictor, images, tmp_path
+):
+    recipe = recipe.changed("training", epochs=1).changed("network", shared_trunk=True)
+    train(recipe, shapes, read_examples(shapes), tmp_path / "second")
+    joined = Predictor(export(run_folder, tmp_path / "models", others=[tmp_path / "second"]))
+    pixels = predictor.prepare(images[0]).pixels[None]
+    logits = joined.run(pixels).logits
+    assert logits.shape == (1, 4, 5, 3)
+    assert logits[:, :2] == pytest.approx(predictor.run(pixels).logits, abs=1e-4)
+
+    train(recipe, data, read_examples(data), tmp_path / "other")
+    with pytest.raises(InputError, match="other cannot join"):
+        export(run_folder, tmp_path / "models", others=[tmp_path / "other"])
+
+
 def test_a_device_that_is_absent_or_full_gets_a_plain_error(data, recipe, tmp_path):
     def exhaust(run, done):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
