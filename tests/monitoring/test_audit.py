@@ -47,6 +47,9 @@ def test_one_line_per_decision(repository, predictor, images, tmp_path):
     first, *rest = records(log)
     assert datetime.fromisoformat(first.pop("time")) <= datetime.now(UTC)
     assert first.pop("caller")["address"].startswith("127.0.0.1:")
+    limits, reference = first.pop("limits"), predictor.release.reference()
+    assert (limits["alpha"], limits["miss_caps"]) == (found.target.alpha, found.miss_caps)
+    assert first.pop("ranks")[1] == pytest.approx((reference.score < answer.score).mean(), abs=0.02)
     assert first == {
         "method": "Predict",
         "request_id": TEXT,
@@ -65,6 +68,12 @@ def test_one_line_per_decision(repository, predictor, images, tmp_path):
         "novelty": answer.novelty,
         "decision": answer.decision,
         "reasons": answer.reasons,
+        "failed_rule": None,
+        "answer_id": answer.answer_id,
+        "scanner": "unknown",
+        "task": "classification",
+        "reference_cases": len(reference.score),
+        "decisive": True,
     }
     assert len(rest) == len(streamed)
     assert hashlib.sha256(pixels.tobytes()).hexdigest() in {it["image_sha256"] for it in rest}

@@ -9,7 +9,7 @@ import typer
 from dropweights.cli import connection
 from dropweights.errors import InputError, printable
 
-_IN_PROCESS = {"repository", "pin", "device", "audit_log", "audit_key", "on_drift"}
+_IN_PROCESS = {"repository", "pin", "device", "audit_log", "audit_key", "on_drift", "state_dir"}
 
 
 def _flag(text: str, default: str | bool = False, metavar: str | None = None) -> Any:
@@ -77,13 +77,22 @@ def gateway(
         Path | None, _flag("Folder of releases, as NAME/VERSION.", "the bundled ones")
     ] = None,
     pin: Annotated[
-        list[str] | None, _flag("Version that answers.", "the newest", "NAME=VERSION")
+        list[str] | None, _flag("Version that answers.", "the live one", "NAME=VERSION")
     ] = None,
     device: Annotated[
         str | None, _flag("Where the model runs: cpu, cuda or cuda:N.", "cpu")
     ] = None,
     audit_log: Annotated[
         str | None, _flag("File that gets a line per decision; - is stdout.", "SPOOL/audit.jsonl")
+    ] = None,
+    audit_key: Annotated[
+        Path | None, _flag("File with the key that hashes patient ids and UIDs in the audit log.")
+    ] = None,
+    on_drift: Annotated[
+        str | None, _flag("When a scanner's population shifts: refer, or only alert.", "refer")
+    ] = None,
+    state_dir: Annotated[
+        Path | None, _flag("Folder in which the tests for shift outlast a restart.", "SPOOL/state")
     ] = None,
 ) -> None:
     """Run a DICOM node that answers each series and sends the results to the PACS.

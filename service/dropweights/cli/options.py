@@ -9,7 +9,7 @@ Model = Annotated[
     str, typer.Option(help="A model's name in the repository, or the folder of a release.")
 ]
 Version = Annotated[
-    int | None, typer.Option(min=1, help="The model's version.", show_default="the newest")
+    int | None, typer.Option(min=1, help="The model's version.", show_default="the live one")
 ]
 Repository = Annotated[
     Path | None,

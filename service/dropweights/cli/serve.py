@@ -17,7 +17,7 @@ def serve(
     ] = None,
     pin: Annotated[
         list[str] | None,
-        _flag("Default version of a model, as NAME=VERSION. Repeatable.", "the newest"),
+        _flag("Default version of a model, as NAME=VERSION. Repeatable.", "the live one"),
     ] = None,
     host: Annotated[str | None, _flag("Address to listen on.", "127.0.0.1")] = None,
     port: Annotated[int | None, _flag("Port of the gRPC API; 0 takes a free one.", "50051")] = None,
@@ -37,6 +37,15 @@ def serve(
     ] = None,
     audit_log: Annotated[
         str | None, _flag("File that gets a line per decision; - is stdout.", "- beyond loopback")
+    ] = None,
+    audit_key: Annotated[
+        Path | None, _flag("File with the key that hashes patient ids and UIDs in the audit log.")
+    ] = None,
+    on_drift: Annotated[
+        str | None, _flag("When a scanner's population shifts: refer, or only alert.", "refer")
+    ] = None,
+    state_dir: Annotated[
+        Path | None, _flag("Folder in which the tests for shift outlast a restart.")
     ] = None,
     device: Annotated[
         str | None, _flag("Where the models run: cpu, cuda or cuda:N.", "cpu")

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine, Sequence
+from collections.abc import Collection, Coroutine, Sequence
 from dataclasses import replace
 from time import monotonic
 from typing import Any, Self
@@ -34,6 +34,7 @@ class Engine:
         self.readiness = Readiness(self.models, observers, settings.stall_timeout)
         self._settings, self._observers = settings, observers
         self._loop = asyncio.get_running_loop()
+        self._reloading = asyncio.Lock()
         self._jobs: set[Job] = set()
         self._workers: dict[ServedVersion, Workers] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -117,11 +118,12 @@ class Engine:
         for observer in self._observers:
             observer.finished(call, model, status, now - received)
 
-    async def reload(self) -> list[DropweightsError]:
+    async def reload(self, only: Collection[str] | None = None) -> list[DropweightsError]:
         """Serve what the repository holds now, and return why any model stays as it was."""
-        found, failures = await asyncio.to_thread(self.models.rescan)
-        for served in self.models.adopt(found):
-            self._spawn(self._retire(served))
+        async with self._reloading:
+            found, failures = await asyncio.to_thread(self.models.rescan, only)
+            for served in self.models.adopt(found):
+                self._spawn(self._retire(served))
         return failures
 
     def _close(self) -> None:

@@ -23,7 +23,7 @@ Outcome = Prediction | bytes | DropweightsError
 class Request:
     """`image` is a file's bytes, or pixels, or a whole series or its files' bytes.
 
-    Version 0 is the pinned one, or else the newest.
+    Version 0 is the pinned one, or else the live one.
     `patient_id` takes the place of a DICOM header's, and is never written or logged in clear.
     """
 

@@ -1,6 +1,6 @@
 """The models that a server has: what its repository held at the start, or at the last reload."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,13 @@ from dropweights.engine.settings import EngineSettings
 from dropweights.engine.triton_version import TritonVersion
 from dropweights.engine.versions import ServedVersion
 from dropweights.errors import DropweightsError, ReleaseError, UnknownModelError
-from dropweights.release.repository import bundled_repository, model_folders, versions
+from dropweights.release.repository import (
+    bundled_repository,
+    live_version,
+    model_folders,
+    promoted,
+    versions,
+)
 
 _QUIET_SECONDS = 2.0
 """How long a repository must stand still before something missing from it counts as removed."""
@@ -42,7 +48,7 @@ class Models:
         return list(self._models[name].versions)
 
     def find(self, name: str, version: int = 0) -> ServedVersion:
-        """A version of 0 is the default: the pinned one, or else the newest."""
+        """A version of 0 is the default: the pinned one, or else the live one."""
         model = self._models.get(name)
         if not model:
             raise UnknownModelError(
@@ -52,11 +58,27 @@ class Models:
             raise _no_version(name, version, list(model.versions))
         return model.versions[version] if version else model.default
 
-    def rescan(self) -> tuple[dict[str, Model], list[DropweightsError]]:
+    def outdated(self) -> dict[str, object]:
+        """The promoted models that are not served as their folders stand, and how those stand."""
+        found: dict[str, object] = {}
+        for name, model in self._models.items():
+            folder, served = self._repository / name, (model.default.number, list(model.versions))
+            try:
+                if history := promoted(folder):
+                    wanted = self._pins.get(name) or history[-1], versions(folder)
+                    found |= {name: wanted} if wanted != served else {}
+            except (OSError, ReleaseError) as error:
+                found[name] = str(error)
+        return found
+
+    def rescan(
+        self, only: Collection[str] | None = None
+    ) -> tuple[dict[str, Model], list[DropweightsError]]:
         """What to serve now, loaded and verified, and what failed. It blocks, and changes nothing.
 
         A model whose new default fails stays exactly as it was, and so does one that is being
-        copied. Only a model or version whose folder is wholly gone is taken as removed.
+        copied. Only a model or version whose folder is wholly gone is taken as removed. With
+        `only`, the other models stay as they are.
         """
         try:
             before, folders = self._listing(), self._folders()
@@ -66,9 +88,10 @@ class Models:
                     raise ReleaseError("the repository is changing; reload once the copy is done")
         except Exception as error:
             return self._models, [for_caller(error)]
-        models, failures = {}, []
+        models = {name: it for name, it in self._models.items() if only and name not in only}
+        failures = []
         remaining = {name for name in self._models if (self._repository / name).exists()}
-        for name in sorted(remaining | folders.keys()):
+        for name in sorted(only or remaining | folders.keys()):
             try:
                 if name not in folders:
                     raise ReleaseError(
@@ -79,7 +102,7 @@ class Models:
                 failures.append(for_caller(error))
                 if name in self._models:
                     models[name] = self._models[name]
-        return models or self._models, failures
+        return dict(sorted(models.items())) or self._models, failures
 
     def adopt(self, models: dict[str, Model]) -> list[ServedVersion]:
         """Swap, on the event loop, and return the versions that are no longer given out."""
@@ -126,7 +149,7 @@ class Models:
     def _list(self, name: str, folder: Path) -> Model:
         kind = TritonVersion if self._settings.triton else ServedVersion
         found = {number: kind(name, number, folder, self._settings) for number in versions(folder)}
-        number = self._pins.get(name) or max(found)
+        number = self._pins.get(name) or live_version(folder)
         if number not in found:
             raise _no_version(name, number, list(found))
         return Model(found[number], found)

@@ -10,6 +10,7 @@ from dropweights.errors import DropweightsError, UnavailableError
 from dropweights.predictor import Predictor
 from dropweights.release.repository import open_version
 from dropweights.release.store import Release
+from dropweights.uncertainty.shift import Rankings
 
 
 class ServedVersion:
@@ -22,6 +23,7 @@ class ServedVersion:
         self.loaded = False
         self.jobs = 0
         self.checksum = ""
+        self.rankings: Rankings | None = None
         self._folder = folder
         self._settings = settings
         self._state: Predictor | DropweightsError = UnavailableError(f"{name} is still loading")
@@ -29,9 +31,9 @@ class ServedVersion:
 
     @cached_property
     def release(self) -> Release:
-        """Opening it sets `checksum`, the SHA-256 of the list that covers its every file."""
+        """Opening it sets `checksum`, which is the release's hash, and `rankings`."""
         release = open_version(self._folder, self.number)
-        self.checksum = release.hash
+        self.checksum, self.rankings = release.hash, release.rankings()
         return release
 
     @property

@@ -146,6 +146,10 @@ class GatewaySettings(ObservedSettings):
         return self.audit_log or str(self.spool / "audit.jsonl")
 
     @property
+    def state_folder(self) -> Path:
+        return self.state_dir or self.spool / "state"
+
+    @property
     def peer(self) -> Peer | None:
         """The destination, if it is reached by C-STORE."""
         found = _PEER.fullmatch(self.send or "")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import select
 import stat
 from contextlib import suppress
@@ -9,16 +10,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from threading import Lock
 
-from pydantic_core import to_json
-
 from dropweights.engine.jobs import Job
 from dropweights.engine.observers import Answered, Observer
 from dropweights.errors import AuditError, InputError
-from dropweights.prediction import Prediction
+from dropweights.monitoring.audit_line import audit_line
+from dropweights.monitoring.identifiers import AuditKey
 
 STDOUT = "-"
 _PIPE_SECONDS = 3
 """How long a full pipe's reader may take to make room."""
+_TAIL_BYTES = 2**16
 
 _log = logging.getLogger(__name__)
 
@@ -26,10 +27,15 @@ _log = logging.getLogger(__name__)
 class Audit(Observer):
     """Unbuffered. A file that is moved or deleted, as by log rotation, is created again."""
 
-    def __init__(self, target: str, stall_timeout: float = _PIPE_SECONDS) -> None:
+    def __init__(
+        self, target: str, stall_timeout: float = _PIPE_SECONDS, key: AuditKey | None = None
+    ) -> None:
         self._path = None if target == STDOUT else Path(target)
         self._lock, self._torn, self._patience = Lock(), False, min(stall_timeout, _PIPE_SECONDS)
         self._problem: str | None = None
+        self._key = key
+        if key and self._path and self._path.is_file():
+            _check_key(self._path, key)
         try:
             self._open()
         except OSError as error:
@@ -42,7 +48,7 @@ class Audit(Observer):
 
     def record(self, answered: Answered) -> None:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        if not self._append(b"".join(_line(time, *item) for item in answered)):
+        if not self._append(b"".join(audit_line(time, *item, self._key) for item in answered)):
             raise AuditError("the server cannot write its audit log; try again later")
 
     def problem(self) -> str | None:
@@ -99,28 +105,13 @@ class Audit(Observer):
         return part[: part.rfind(b"\n") + 1] or part
 
 
-def _line(time: str, job: Job, prediction: Prediction) -> bytes:
-    request, served = job.request, job.served
-    manifest = served.release.manifest
-    manifest = manifest.for_series() if prediction.certificate.per_series else manifest
-    record = {
-        "time": time,
-        "caller": job.call.caller,
-        "method": job.call.method,
-        "request_id": request.request_id,
-        "image_sha256": job.image_sha256,
-        "frame": request.frame,
-        "model": served.name,
-        "version": served.number,
-        "release_sha256": served.checksum,
-        "label": prediction.label,
-        "probabilities": prediction.probabilities,
-        "uncertainty": prediction.uncertainty,
-        "score": prediction.score,
-        "threshold": manifest.certificate.threshold,
-        "novelty": prediction.novelty,
-        "decision": prediction.decision,
-        "reasons": prediction.reasons,
-    }
-    # In ASCII, no character of a caller's can end the line or steer a terminal.
-    return to_json(record, ensure_ascii=True, inf_nan_mode="null") + b"\n"
+def _check_key(path: Path, key: AuditKey) -> None:
+    """Under another key the same patients have other hashes, and the log could not be joined."""
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        earlier = re.findall(rb'"key_id":"([0-9a-f]+)"', file.read())
+        if earlier and earlier[-1].decode() != key.id:
+            raise InputError(
+                f"the audit log {path} was written under another key; "
+                "give that --audit-key, or start a new --audit-log"
+            )

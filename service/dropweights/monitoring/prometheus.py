@@ -48,26 +48,26 @@ class ServerMetrics(Observer):
         decisions = Counter(
             "dropweights_decisions",
             "Answers, by decision.",
-            ["model", "decision"],
+            ["model", "version", "decision"],
             registry=registry,
         )
         reasons = Counter(
             "dropweights_referral_reasons",
             "Reasons given for referrals; one referral may have several.",
-            ["model", "reason"],
+            ["model", "version", "reason"],
             registry=registry,
         )
         uncertainty = Histogram(
             "dropweights_uncertainty",
             "The score that the release's threshold applies to.",
-            ["model"],
+            ["model", "version"],
             buckets=_UNCERTAINTY,
             registry=registry,
         )
         novelty = Histogram(
             "dropweights_novelty",
             "The distance from the training images; above 1 is unfamiliar.",
-            ["model"],
+            ["model", "version"],
             buckets=_NOVELTY,
             registry=registry,
         )
@@ -87,7 +87,13 @@ class ServerMetrics(Observer):
         self._bytes = gauge("pending_bytes", "Bytes of admitted images and of unsent answers.")
         self._info = gauge("model_info", "The version that answers by default.", "model", "version")
         self._expected = gauge(
-            "expected_referral_ratio", "The share of calibration images referred.", "model"
+            "expected_referral_ratio",
+            "The share of calibration images referred.",
+            "model",
+            "version",
+        )
+        self._tested = gauge(
+            "shift_tested", "1 if the version has reference scores.", "model", "version"
         )
         self._shown: dict[str, int] = {}
         # Looking a label set up costs more than observing, so each is looked up once.
@@ -107,34 +113,35 @@ class ServerMetrics(Observer):
         manifests = {served.name: served.release.manifest for served in engine.models}
         for model, version in self._shown.items():
             if model not in manifests or manifests[model].version != version:
-                self._info.remove(model, version)
-                self._expected.remove(model)
+                for each in (self._info, self._expected, self._tested):
+                    each.remove(model, version)
         self._shown = {model: manifest.version for model, manifest in manifests.items()}
-        for model, manifest in manifests.items():
-            self._info.labels(model, manifest.version).set(1)
-            found = manifest.certificate
+        for served in engine.models:
+            labels, found = (served.name, served.number), manifests[served.name].certificate
+            self._info.labels(*labels).set(1)
+            self._tested.labels(*labels).set(bool(served.rankings))
             accepted = found.images_accepted / found.images if found.images else 0
-            self._expected.labels(model).set(1 - accepted)
+            self._expected.labels(*labels).set(1 - accepted)
             # Series start at zero, since `rate()` misses a series' first increment.
-            self._uncertainty(model)
-            self._novelty(model)
+            self._uncertainty(*labels)
+            self._novelty(*labels)
             for decision in get_args(Decision):
-                self._decision(model, decision)
+                self._decision(*labels, decision)
             for reason in get_args(Reason):
-                self._reason(model, reason)
+                self._reason(*labels, reason)
 
     def decoded(self, job: Job) -> None:
         self._stage(job.served.name, "decode").observe(job.decode_seconds)
 
     def record(self, answered: Answered) -> None:
         for job, prediction in answered:
-            model = job.served.name
-            self._decision(model, prediction.decision).inc()
+            labels = job.served.name, job.served.number
+            self._decision(*labels, prediction.decision).inc()
             for reason in prediction.reasons:
-                self._reason(model, reason).inc()
+                self._reason(*labels, reason).inc()
             if math.isfinite(prediction.score + prediction.novelty):  # A NaN would spoil the sums.
-                self._uncertainty(model).observe(prediction.score)
-                self._novelty(model).observe(prediction.novelty)
+                self._uncertainty(*labels).observe(prediction.score)
+                self._novelty(*labels).observe(prediction.novelty)
 
     def timed(self, jobs: Sequence[Job], began: float, running: float) -> None:
         model = jobs[0].served.name

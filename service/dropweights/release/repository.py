@@ -10,6 +10,11 @@ from dropweights.release.manifest import NAME_PATTERN
 from dropweights.release.store import BOUND_GRAPH, MANIFEST, Release
 from dropweights.release.superseded import refuse_mixture
 
+# Triton takes any other name in a model's folder for a version.
+LOCK = ".lock"
+PROMOTED = ".promoted"
+"""The versions that were promoted and not rolled back, one on each line. The last is live."""
+
 
 def bundled_repository() -> Path:
     """The releases that ship with the package: inside it in a wheel, beside it in a checkout."""
@@ -22,6 +27,25 @@ def versions(model_folder: Path) -> list[int]:
     """The versions in one model's folder, oldest first."""
     names = (path.name for path in model_folder.glob("*/"))
     return sorted(int(name) for name in names if re.fullmatch(r"[1-9][0-9]*", name))
+
+
+def promoted(model_folder: Path) -> list[int]:
+    """The model's promotions, oldest first. Without any, its newest version is live."""
+    path = model_folder / PROMOTED
+    try:
+        words = path.read_text("utf-8-sig").split()
+        if history := list(map(int, words)):
+            return history
+    except FileNotFoundError:
+        return []
+    except ValueError:
+        pass
+    raise ReleaseError(f"{path} is damaged; write in it the number of the version that is live")
+
+
+def live_version(model_folder: Path) -> int:
+    """The version that answers when none is named."""
+    return (promoted(model_folder) or versions(model_folder))[-1]
 
 
 def model_folders(repository: str | PathLike[str] | None = None) -> dict[str, Path]:
@@ -41,7 +65,10 @@ def find_release(
     version: int | None = None,
     repository: str | PathLike[str] | None = None,
 ) -> Release:
-    """Open a name in the repository, a model's folder or a release's folder."""
+    """Open a name in the repository, a model's folder or a release's folder.
+
+    Without a `version`, it is the live one.
+    """
     is_name = isinstance(model, str) and re.fullmatch(NAME_PATTERN, model)
     known = model_folders(repository) if is_name or not Path(model).is_dir() else {}
     folder = known[model] if isinstance(model, str) and model in known else Path(model)
@@ -57,7 +84,7 @@ def find_release(
             f"there is no model {str(model)!r}; give a release's folder "
             f"or one of: {', '.join(known) or '(the repository is empty)'}"
         )
-    return open_version(folder, version)
+    return open_version(folder, live_version(folder) if version is None else version)
 
 
 def open_version(model_folder: Path, version: int | None = None) -> Release:

@@ -17,6 +17,7 @@ from dropweights.release.manifest import Manifest
 from dropweights.release.masks import Masks, unpack_masks
 from dropweights.release.migration import migrate
 from dropweights.uncertainty.novelty import Novelty
+from dropweights.uncertainty.shift import Rankings
 from dropweights.validation import validating
 
 MANIFEST = "manifest.json"
@@ -111,6 +112,11 @@ class Release:
         """None if the images' certificate dates from format 1, or has no cases."""
         found = Reference(**self._arrays(REFERENCE)) if REFERENCE in self._files else None
         return found if found and found.score.size else None
+
+    def rankings(self) -> Rankings | None:
+        """What the test for shift needs. None if the release has no reference scores."""
+        found = self.reference()
+        return Rankings(**vars(found)) if found and found.score.size else None
 
     def seen(self) -> Seen:
         return Seen(**self._arrays(SEEN))

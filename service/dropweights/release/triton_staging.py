@@ -13,7 +13,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 
 from dropweights.backends.cuda import cuda_options
 from dropweights.errors import InputError, ReleaseError
-from dropweights.release.repository import model_folders, open_version, versions
+from dropweights.release.repository import model_folders, open_version, promoted, versions
 from dropweights.release.store import BOUND_GRAPH, MANIFEST, Release
 from dropweights.release.triton_config import CONFIG, CONVOLUTION_SEARCH, bound_config
 
@@ -29,7 +29,8 @@ def stage(
 ) -> dict[str, list[int]]:
     """Copy each intact version's graph and weights, and return the versions by model.
 
-    A pinned version must be intact, so that a Triton without it never replaces one that has it.
+    A pinned or promoted version must be intact, so that a Triton without it never replaces one
+    that has it.
     """
     folders, releases = model_folders(repository), dict[str, list[Release]]()
     for name, folder in folders.items():
@@ -43,9 +44,11 @@ def stage(
     staged = {name: [it.manifest.version for it in found] for name, found in releases.items()}
     if not staged:
         raise ReleaseError("the repository holds no intact release; give the folder above NAME/")
-    for name, number in pins.items():
+    live = {name: it[-1] for name, folder in folders.items() if (it := promoted(folder))}
+    for name, number in (live | dict(pins)).items():
         if number not in staged.get(name, ()):
-            raise ReleaseError(f"the pinned version {number} of {name} is missing or damaged")
+            why = "pinned" if name in pins else "promoted"
+            raise ReleaseError(f"the {why} version {number} of {name} is missing or damaged")
     configs = {name: _config(folders[name], found, gpu) for name, found in releases.items()}
 
     _empty(target)

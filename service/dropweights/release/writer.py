@@ -1,7 +1,6 @@
 """Adding a version to a repository, all at once or not at all."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,9 +19,10 @@ from dropweights.release import store
 from dropweights.release.binding import Graphs
 from dropweights.release.canary import canary_pixels, thinned
 from dropweights.release.card import model_card
+from dropweights.release.durable import write_durably
 from dropweights.release.manifest import Manifest
 from dropweights.release.masks import pack_masks
-from dropweights.release.repository import open_version, versions
+from dropweights.release.repository import LOCK, open_version, versions
 from dropweights.release.store import Reference, Release, Seen
 from dropweights.release.superseded import refuse_mixture
 from dropweights.release.triton_config import model_configs
@@ -32,7 +32,6 @@ from dropweights.uncertainty.novelty import Novelty
 # Triton takes any other name in a model's folder for a version.
 LAST_VERSION = ".last-version"
 """Holds the highest number given out, so that a removed version's number is never used again."""
-_LOCK = ".lock"
 _DRAFT = ".draft-"
 
 
@@ -57,7 +56,7 @@ def write_release(repository: Path, manifest: Manifest, contents: Contents) -> R
     weights = manifest.weights or hashlib.sha256(graphs.explicit).hexdigest()
     manifest = manifest.model_copy(update={"weights": weights, "fingerprint": graphs.fingerprint})
     model_folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(model_folder / _LOCK):
+    with FileLock(model_folder / LOCK):
         check_may_follow(repository, manifest)
         for abandoned in model_folder.glob(f"{_DRAFT}*"):  # Its writer was killed.
             shutil.rmtree(abandoned, ignore_errors=True)
@@ -71,9 +70,9 @@ def write_release(repository: Path, manifest: Manifest, contents: Contents) -> R
             draft, spare = Path(scratch, "release"), Path(scratch, "file")
             draft.mkdir()
             for name, content in files.items():
-                _write_durably(draft / name, content)
+                write_durably(draft / name, content)
             for name, text in beside.items():
-                _write_durably(spare, text.encode())
+                write_durably(spare, text.encode())
                 (model_folder / name).parent.mkdir(exist_ok=True)
                 spare.replace(model_folder / name)
             draft.rename(model_folder / str(version))
@@ -130,13 +129,6 @@ def _files(manifest: Manifest, contents: Contents) -> dict[str, bytes]:
     }
     lines = (f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in files.items())
     return files | {store.CHECKSUMS: "".join(lines).encode()}
-
-
-def _write_durably(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _archive(arrays: Mapping[str, Any]) -> bytes:

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from dropweights.engine.core import Engine
 from dropweights.engine.memory import return_freed_memory
 from dropweights.monitoring.endpoint import serving_metrics
-from dropweights.monitoring.observed import observed_engine
+from dropweights.monitoring.observed import ObservedEngine, observed_engine
 from dropweights.monitoring.prometheus import ServerMetrics
 from dropweights.server.authentication import Certificates, Tokens
 from dropweights.server.grpc.health import Health
@@ -81,27 +80,18 @@ async def running(
 
         chores = [health.follow(), uploads.watch(), servicer.watch()]
         chores += [part.watch.run() for part in (certificates, tokens) if part]
-        chores += [_reload_on(reload, engine, metrics)] if reload else []
+        chores += [_reload_on(reload, observed)] if reload else []
         for chore in chores:
             stopping.callback(asyncio.create_task(chore).cancel)
         await server.start()
         stopping.push_async_callback(_drain, settings, server, servicer, health, http)
-        yield Listening(api_address, metrics_address, probe_address, http_address, _names(engine))
+        yield Listening(api_address, metrics_address, probe_address, http_address, observed.models)
 
 
-def _names(engine: Engine) -> list[str]:
-    return [f"{served.name} v{served.number}" for served in engine.models]
-
-
-async def _reload_on(asked: asyncio.Event, engine: Engine, metrics: ServerMetrics) -> None:
+async def _reload_on(asked: asyncio.Event, observed: ObservedEngine) -> None:
     while await asked.wait():
         asked.clear()
-        failures = await engine.reload()
-        for failure in failures:
-            _log.error("not reloaded: %s", failure)
-        metrics.show(engine)
-        _log.info("reload finished", extra={"models": _names(engine)})
-        (metrics.reload_failed if failures else metrics.reloaded).inc()
+        await observed.reload()
 
 
 async def _drain(
@@ -138,6 +128,8 @@ async def serve(settings: Settings, on_listening: Callable[[Listening], None]) -
             "client_certificates": bool(settings.tls_client_ca),
             "tokens": bool(settings.token_file),
             "audit_log": settings.audit_target,
+            "audit_key": bool(settings.audit_key),
+            "state_dir": settings.state_dir,
         }
         _log.info("serving", extra=vars(listening) | guards)
         await stop.wait()

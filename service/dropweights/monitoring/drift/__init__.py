@@ -1,0 +1,1 @@
+"""The test for shift on a live engine, and what it remembers."""
