@@ -16,7 +16,7 @@ x-models: &models
   bind: {create_host_path: false}
 
 services:
-  # Makes a certificate, a token and Grafana's password once, and exits.
+  # Makes a certificate, a token, the audit key and Grafana's password once, and exits.
   credentials:
     <<: *confined
     restart: "no"
@@ -28,6 +28,7 @@ services:
       - |
         [ -s /password/admin ] || openssl rand -hex 16 > /password/admin
         [ -s /credentials/token ] || openssl rand -hex 32 > /credentials/token
+        [ -s /credentials/audit.key ] || openssl rand -hex 32 > /credentials/audit.key
         [ -s /credentials/ca.crt ] || openssl req -x509 -noenc -days 3650 -subj /CN=dropweights \
           -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
           -addext subjectAltName=DNS:localhost,DNS:dropweights,IP:127.0.0.1 \
@@ -48,7 +49,9 @@ services:
       DROPWEIGHTS_TLS_CERT: /credentials/ca.crt
       DROPWEIGHTS_TLS_KEY: /credentials/tls.key
       DROPWEIGHTS_TOKEN_FILE: /credentials/token
-    volumes: [*models, "credentials:/credentials:ro"]
+      DROPWEIGHTS_AUDIT_KEY: /credentials/audit.key
+      DROPWEIGHTS_STATE_DIR: /var/tmp/state
+    volumes: [*models, "credentials:/credentials:ro", "state:/var/tmp"]
     networks: [default, inference]
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:8443:8443"]
     stop_grace_period: 30s
@@ -142,6 +145,7 @@ volumes:
   credentials:
   password:
   staged:
+  state:
   spool:
   prometheus:
   grafana:

@@ -19,6 +19,8 @@ models:
   # The version of each model, such as {brain-mri: 3}. Required with a volume, since a new pod
   # would otherwise serve whichever folder is newest.
   pins: {}
+  # In place of pins, follow `dropweights promote`. Promote a version of every model first.
+  followPromotions: false
 
 tls:
   # A Secret with tls.crt, tls.key and ca.crt. Without one, the chart makes it and keeps it.
@@ -33,6 +35,16 @@ auth:
   # A Secret with `tokens`, one NAME:TOKEN a line, and `token`, one of them for `helm test`.
   # Without one, the chart makes it and keeps it.
   existingSecret: ""
+
+audit:
+  # A Secret with `key`, under which the audit log hashes patient ids and UIDs. Without one, the
+  # chart makes it and keeps it, unless auth.existingSecret is set.
+  existingSecret: ""
+
+state:
+  # A volume that every pod can write at once, such as {persistentVolumeClaim: {claimName: state}}.
+  # Without one, each pod tests for shift on its own, and a new pod knows of no suspension.
+  volume: {}
 
 test:
   # The HOST:PORT that `helm test` calls, if your own certificate does not name the -pods Service.

@@ -141,35 +141,86 @@ tests:
         exp_samples:
           - {labels: '{alertname="DropweightsBadRequests"}', value: 1}
 
+  - name: scanners shift, and one model moves on to a new version
+    interval: 1m
+    input_series:
+      - series: dropweights_ready{job="dropweights", instance="a"}
+        values: 1x30
+      - series: dropweights_shift_alarm{job="dropweights", model="suspended", version="1", scanner="a1", unit="patients"}
+        values: 0x4 1x25
+      - series: dropweights_shift_suspended{job="dropweights", model="suspended", version="1", scanner="a1"}
+        values: 0x4 1x25
+      - series: dropweights_model_info{job="dropweights", model="suspended", version="1"}
+        values: 1x9 stale
+      - series: dropweights_shift_alarm{job="dropweights", model="alerted", version="1", scanner="a1", unit="patients"}
+        values: 0x4 1x25
+      - series: dropweights_shift_suspended{job="dropweights", model="alerted", version="1", scanner="a1"}
+        values: 0x30
+      - series: dropweights_model_info{job="dropweights", model="alerted", version="1"}
+        values: 1x30
+      - series: dropweights_shift_state_unsaved{job="dropweights", instance="a"}
+        values: 0x9 1x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="DropweightsScannerSuspended", model="suspended"}', value: 1}
+          - {labels: '{alertname="DropweightsPopulationShift", model="alerted"}', value: 1}
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="DropweightsPopulationShift", model="alerted"}', value: 1}
+          - {labels: '{alertname="DropweightsShiftStateUnsaved", instance="a"}', value: 1}
+
   - name: referrals drift either way, but few answers prove nothing
     interval: 1m
     input_series:
       - series: dropweights_ready{job="dropweights", instance="a"}
         values: 1x120
-      - series: dropweights_decisions_total{job="dropweights", model="steady", decision="accept"}
+      - series: dropweights_decisions_total{job="dropweights", model="steady", version="1", decision="accept"}
         values: 0+7x120
-      - series: dropweights_decisions_total{job="dropweights", model="steady", decision="refer"}
+      - series: dropweights_decisions_total{job="dropweights", model="steady", version="1", decision="refer"}
         values: 0+3x120
-      - series: dropweights_expected_referral_ratio{job="dropweights", model="steady"}
+      - series: dropweights_expected_referral_ratio{job="dropweights", model="steady", version="1"}
         values: 0.25x120
-      - series: dropweights_decisions_total{job="dropweights", model="more", decision="accept"}
+      - series: dropweights_decisions_total{job="dropweights", model="more", version="1", decision="accept"}
         values: 0+5x120
-      - series: dropweights_decisions_total{job="dropweights", model="more", decision="refer"}
+      - series: dropweights_decisions_total{job="dropweights", model="more", version="1", decision="refer"}
         values: 0+5x120
-      - series: dropweights_expected_referral_ratio{job="dropweights", model="more"}
+      - series: dropweights_expected_referral_ratio{job="dropweights", model="more", version="1"}
         values: 0.25x120
-      - series: dropweights_decisions_total{job="dropweights", model="fewer", decision="accept"}
+      - series: dropweights_decisions_total{job="dropweights", model="fewer", version="1", decision="accept"}
         values: 0+10x120
-      - series: dropweights_decisions_total{job="dropweights", model="fewer", decision="refer"}
+      - series: dropweights_decisions_total{job="dropweights", model="fewer", version="1", decision="refer"}
         values: 0x120
-      - series: dropweights_expected_referral_ratio{job="dropweights", model="fewer"}
+      - series: dropweights_expected_referral_ratio{job="dropweights", model="fewer", version="1"}
         values: 0.25x120
-      - series: dropweights_decisions_total{job="dropweights", model="quiet", decision="accept"}
+      - series: dropweights_decisions_total{job="dropweights", model="quiet", version="1", decision="accept"}
         values: 0x120
-      - series: dropweights_decisions_total{job="dropweights", model="quiet", decision="refer"}
+      - series: dropweights_decisions_total{job="dropweights", model="quiet", version="1", decision="refer"}
         values: 0+1x120
-      - series: dropweights_expected_referral_ratio{job="dropweights", model="quiet"}
+      - series: dropweights_expected_referral_ratio{job="dropweights", model="quiet", version="1"}
         values: 0.25x120
+      - series: dropweights_shift_tested{job="dropweights", model="steady", version="1"}
+        values: 0x120
+      - series: dropweights_shift_tested{job="dropweights", model="more", version="1"}
+        values: 0x120
+      - series: dropweights_shift_tested{job="dropweights", model="fewer", version="1"}
+        values: 0x120
+      - series: dropweights_shift_tested{job="dropweights", model="quiet", version="1"}
+        values: 0x120
+      # A version that is only on trial, and a release that has the test for shift.
+      - series: dropweights_decisions_total{job="dropweights", model="steady", version="2", decision="refer"}
+        values: 0+20x120
+      - series: dropweights_decisions_total{job="dropweights", model="tested", version="1", decision="refer"}
+        values: 0+20x120
+      - series: dropweights_expected_referral_ratio{job="dropweights", model="tested", version="1"}
+        values: 0.25x120
+      - series: dropweights_shift_tested{job="dropweights", model="tested", version="1"}
+        values: 1x120
     promql_expr_test:
       - expr: *firing
         eval_time: 40m

@@ -91,8 +91,9 @@ def test_pods_are_confined(gpu):
 
 def test_every_setting_is_one_that_the_server_has():
     schema = json.loads((CHART / "values.schema.json").read_text())
+    settings = schema["properties"]["settings"]["properties"]
     objects = render(
-        settings=dict.fromkeys(schema["properties"]["settings"]["properties"], 2**24),
+        settings={name: it.get("enum", [2**24])[0] for name, it in settings.items()},
         models=OWN_MODELS,
         tls={"clientCASecret": "callers"},
         triton={"enabled": True},
@@ -118,3 +119,27 @@ def test_every_setting_is_one_that_the_server_has():
 def test_unsafe_or_misspelt_values_are_refused(values, complaint):
     with pytest.raises(RefusedError, match=complaint):
         render(**values)
+
+
+def test_replicas_share_the_audit_key_and_the_state():
+    def frontend(**values):
+        objects = render(**values)
+        pod = objects.pod("frontend")["spec"]
+        return objects, variables(pod["containers"][0]), {it["name"]: it for it in pod["volumes"]}
+
+    objects, found, volumes = frontend()
+    secret = objects.one("Secret", volumes["audit"]["secret"]["secretName"])
+    assert found["DROPWEIGHTS_AUDIT_KEY"] == "/secrets/audit/key"
+    assert secret["data"].keys() == {"key"}
+    assert secret["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+    assert "emptyDir" in volumes["state"]
+
+    claim = {"persistentVolumeClaim": {"claimName": "shared"}}
+    models = {"volume": claim, "followPromotions": True}
+    _, found, volumes = frontend(
+        state={"volume": claim}, audit={"existingSecret": "own"}, models=models
+    )
+    assert volumes["state"] == {"name": "state", **claim}
+    assert volumes["audit"]["secret"]["secretName"] == "own"
+    assert "DROPWEIGHTS_PIN" not in found
+    assert "DROPWEIGHTS_AUDIT_KEY" not in frontend(auth={"existingSecret": "tokens"})[1]

@@ -40,7 +40,7 @@ def test_every_mounted_file_exists_and_prometheus_takes_its_own(services, tmp_pa
 
 def test_credentials_are_made_once_and_start_the_server(services, repository, tmp_path):
     def local(text):
-        for volume in ("/credentials", "/password"):
+        for volume in ("/credentials", "/password", "/var/tmp"):
             text = text.replace(volume, f"{tmp_path}{volume}")
         return text
 

@@ -65,14 +65,40 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests are refused as unusable."
 
+      - alert: DropweightsScannerSuspended
+        expr: |
+          max by (job, model, version, scanner) (dropweights_shift_suspended{job="dropweights"}) == 1
+            and on (job, model, version) dropweights_model_info{job="dropweights"}
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} refers every answer for the scanner {{ $labels.scanner }}, whose population has shifted."
+
+      - alert: DropweightsPopulationShift
+        expr: |
+          max by (job, model, version, scanner) (dropweights_shift_alarm{job="dropweights"}) == 1
+            and on (job, model, version) dropweights_model_info{job="dropweights"}
+            unless on (job, model, version, scanner) dropweights_shift_suspended{job="dropweights"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} still accepts answers for the scanner {{ $labels.scanner }}, whose population may have shifted."
+
+      - alert: DropweightsShiftStateUnsaved
+        expr: dropweights_shift_state_unsaved{job="dropweights"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its state folder, so a restart could lift a suspension."
+
       - alert: DropweightsReferralDrift
+        # Only for a live release without reference scores, which has no test for shift.
         # With 200 answers, 15 points are at least four binomial standard errors.
         expr: |
           abs(
-            sum by (job, model) (increase(dropweights_decisions_total{job="dropweights", decision="refer"}[1d]))
-              / (sum by (job, model) (increase(dropweights_decisions_total{job="dropweights"}[1d])) >= 200)
-            - avg by (job, model) (avg_over_time(dropweights_expected_referral_ratio{job="dropweights"}[1d]))
+            sum by (job, model, version) (increase(dropweights_decisions_total{job="dropweights", decision="refer"}[1d]))
+              / (sum by (job, model, version) (increase(dropweights_decisions_total{job="dropweights"}[1d])) >= 200)
+            - avg by (job, model, version) (avg_over_time(dropweights_expected_referral_ratio{job="dropweights"}[1d]))
           ) > 0.15
+          and on (job, model, version) dropweights_shift_tested{job="dropweights"} == 0
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -80,8 +106,8 @@ groups:
 
       - alert: DropweightsUnfamiliarImages
         expr: |
-          sum by (job, model) (increase(dropweights_referral_reasons_total{job="dropweights", reason="unfamiliar_image"}[1h]))
-            / (sum by (job, model) (increase(dropweights_decisions_total{job="dropweights"}[1h])) >= 20)
+          sum by (job, model, version) (increase(dropweights_referral_reasons_total{job="dropweights", reason="unfamiliar_image"}[1h]))
+            / (sum by (job, model, version) (increase(dropweights_decisions_total{job="dropweights"}[1h])) >= 20)
             > 0.25
         for: 15m
         labels: {severity: warning}

@@ -29,6 +29,11 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{ .Values.tls.existingSecret | default (printf "%s-tls" (include "dropweights.name" .)) }}
 {{- end }}
 
+{{- /* Those who bring their own tokens may render without a cluster, where no key would last. */}}
+{{- define "dropweights.auditSecret" -}}
+{{ .Values.audit.existingSecret | default (ternary "" (printf "%s-audit" (include "dropweights.name" .)) (ne .Values.auth.existingSecret "")) }}
+{{- end }}
+
 {{- define "dropweights.tokenSecret" -}}
 {{ .Values.auth.existingSecret | default (printf "%s-tokens" (include "dropweights.name" .)) }}
 {{- end }}

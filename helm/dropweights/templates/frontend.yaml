@@ -4,6 +4,11 @@
 {{- $_ = merge $settings (dict "tlsCert" "/secrets/tls/tls.crt" "tlsKey" "/secrets/tls/tls.key" "tokenFile" "/secrets/tokens/tokens") }}
 {{- $_ = set $settings "repository" (include "dropweights.repository" .) }}
 {{- $secrets := dict "tls" (include "dropweights.tlsSecret" .) "tokens" (include "dropweights.tokenSecret" .) }}
+{{- $_ = set $settings "stateDir" "/state" }}
+{{- with include "dropweights.auditSecret" . }}
+  {{- $_ = set $settings "auditKey" "/secrets/audit/key" }}
+  {{- $_ = set $secrets "audit" . }}
+{{- end }}
 {{- if .Values.service.httpPort }}{{ $_ = set $settings "httpPort" 8443 }}{{ end }}
 {{- with .Values.models.pins }}
   {{- $pins := list }}
@@ -62,12 +67,14 @@ spec:
           resources: {{ toJson .Values.frontend.resources }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: state, mountPath: /state}
             - {name: models, mountPath: /models, readOnly: true}
             {{- range $folder, $_ := $secrets }}
             - {name: {{ $folder }}, mountPath: /secrets/{{ $folder }}, readOnly: true}
             {{- end }}
       volumes:
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
+        - {{ merge (dict "name" "state") (.Values.state.volume | default (dict "emptyDir" dict)) | toJson }}
         - {{ include "dropweights.modelVolume" . }}
         {{- range $folder, $secret := $secrets }}
         - name: {{ $folder }}

@@ -76,3 +76,16 @@ metadata:
   labels: {{- include "dropweights.labels" (list . "credentials") | nindent 4 }}
 data: {{ (lookup "v1" "Secret" .Release.Namespace $secret).data | default $new | toJson }}
 {{- end }}
+
+{{- if not (or .Values.audit.existingSecret .Values.auth.existingSecret) }}
+{{- $secret := include "dropweights.auditSecret" . }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $secret }}
+  labels: {{- include "dropweights.labels" (list . "credentials") | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep # The audit logs outlast the release, and need it.
+data: {{ (lookup "v1" "Secret" .Release.Namespace $secret).data | default (dict "key" (randAlphaNum 43 | b64enc)) | toJson }}
+{{- end }}
