@@ -11,7 +11,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import SimpleITK
 
 from benchmarks import inputs
 from benchmarks.harness import Row, at_most, race
@@ -62,6 +61,8 @@ def _written(folder: Path, shape: tuple[int, int, int]) -> dict[str, Path]:
 
 
 def _reading(source: Path) -> tuple[float, ...]:
+    import SimpleITK  # Here, so that it is not counted in the memory of the other rows.
+
     def theirs() -> object:
         listing = SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames
         return SimpleITK.ReadImage(listing(str(source)) if source.is_dir() else source)

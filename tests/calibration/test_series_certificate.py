@@ -14,6 +14,7 @@ from dropweights.datasets.examples import read_examples, select_split
 from dropweights.errors import InputError
 from dropweights.release.manifest import Target
 from tests.findings import FINDINGS, draw_findings
+from tests.requirements import ROOT
 from tests.series import (
     dicom_slices,
     shapes_volume,
@@ -113,6 +114,14 @@ def test_calibrating_on_images_keeps_the_series_certificate_only_if_it_still_hol
         assert (
             recalibrate(calibrated.release, examples, tmp_path, **options).manifest.series == kept
         )
+
+
+def test_a_release_of_format_1_gains_a_series_certificate(site, images, tmp_path):
+    old = Predictor("shapes", repository=ROOT / "tests" / "stored" / "releases-1")
+    new = Predictor(again(old.release, site, tmp_path))
+    assert new.manifest.series.certificate.cases == 90
+    assert (new.manifest.certificate, new.release.reference()) == (old.manifest.certificate, None)
+    assert new.predict(images[0]).score == pytest.approx(old.predict(images[0]).score)
 
 
 def test_data_that_would_void_a_certificate_is_refused(calibrated, site, shapes, tmp_path):

@@ -9,8 +9,11 @@ from pydantic_core import to_json
 from typer.testing import CliRunner
 
 from dropweights.cli import app
+from dropweights.imaging.series.reading import read_volume
+from dropweights.imaging.series.search import one_series
 from tests.answers.test_slices import cells_volume
 from tests.series import dicom_slices, shapes_volume, write_dicom, write_enhanced, write_nifti
+from tests.server.rig import embedded
 
 LABELS = ["disc", "ring", "square"]
 
@@ -77,3 +80,17 @@ def test_a_stack_is_written_whole_or_frame_by_frame(cells_repository, tmp_path):
     frames = [np.asarray(Image.open(tmp_path / f"scan-frame{it}.mask.png")) for it in range(3)]
     assert np.array_equal(whole.get_fdata().T, frames)
     assert np.array_equal(whole.affine, nibabel.load(path).affine)
+
+
+def test_a_3d_model_answers_series_without_being_asked(
+    organs, organs_repository, volume_segmenter, tmp_path
+):
+    scan = read_volume(one_series(organs / "images" / "000.nii.gz"))
+    folder = write_dicom(tmp_path, dicom_slices(scan.stored, scan.affine))
+    expected = json.loads(to_json(volume_segmenter.predict_series(folder).json_form()))
+    with embedded(repository=organs_repository) as server:
+        for where in (["--repository", organs_repository], ["--server", server.address]):
+            command = ["predict", "--model", "organs", "--json", *where, folder]
+            (line,) = lines(CliRunner().invoke(app, list(map(str, command))))
+            assert {key: line[key] for key in expected} == expected
+    assert expected["volumes_ml"]["dim"]["low"] is not None

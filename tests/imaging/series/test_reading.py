@@ -157,6 +157,23 @@ def test_a_damaged_nifti_header_is_read_or_refused(changes):
     assert np.isfinite(scan.affine).all()
 
 
+def test_damaged_dicom_headers_give_a_volume_or_a_bad_image(tmp_path):
+    rng = np.random.default_rng(0)
+    slices = dicom_slices(VOLUME[:3], SeriesInstanceUID="1.2.3.4")
+    files = [it.read_bytes() for it in sorted(write_dicom(tmp_path / "files", slices).iterdir())]
+    enhanced = write_enhanced(tmp_path / "enhanced.dcm", VOLUME[:3]).read_bytes()
+    outcomes = set()
+    for first, *others in [files, [enhanced]] * 150:
+        content = bytearray(first)
+        for place in rng.integers(132, first.rindex(b"\xe0\x7f\x10\0"), 2):
+            content[place] = rng.choice([0, 255, *b"019-.\\e"])
+        try:
+            outcomes.add(bool(np.isfinite(read([bytes(content), *others]).affine).all()))
+        except ImageError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}
+
+
 def test_limits_are_kept_without_reading_voxels(tmp_path):
     header = nibabel.Nifti1Header()
     header.set_data_shape((2000, 2000, 2000))
