@@ -49,6 +49,7 @@ def test_a_series_is_answered_audited_and_counted_once(repository, predictor, fo
     digests = sorted(hashlib.sha256(file.read_bytes()).digest() for file in folder.iterdir())
     assert line["image_sha256"] == hashlib.sha256(b"".join(digests)).hexdigest()
     assert (line["method"], line["threshold"]) == ("PredictSeries", None)
+    assert line["slice_answers"] == [[it.label, it.decision] for it in answer.slices]
     assert UID not in shown
     assert "Lovelace" not in shown
 

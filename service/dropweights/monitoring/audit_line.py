@@ -55,6 +55,7 @@ def audit_line(time: str, job: Job, prediction: Prediction, key: AuditKey | None
         record["accepted_findings"] = [k for k, it in findings.items() if it.decision == "accept"]
     if prediction.slices:
         record["slices"] = len(prediction.slices)
+        record["slice_answers"] = [(it.label, it.decision) for it in prediction.slices]
     if found := ranked(job, prediction):
         record |= {"reference_cases": found[0].cases, "decisive": found[0].decisive}
         record["ranks"] = found[1]
