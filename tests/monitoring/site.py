@@ -6,7 +6,7 @@ from io import BytesIO
 import numpy as np
 
 from dropweights.imaging.decoding import decode
-from dropweights.monitoring.identifiers import scanner_name
+from dropweights.imaging.header import scanner_name
 from tests.series import dicom_slices
 from tests.shapes import CLASSES, draw_shape
 

@@ -50,8 +50,8 @@ def shifts(
 
 def scanners(files: Images) -> None:
     """Print the hash by which logs, alerts and reports name the scanner of these DICOM files."""
+    from dropweights.imaging.header import scanner_name
     from dropweights.imaging.series.search import find_series
-    from dropweights.monitoring.identifiers import scanner_name
 
     found = find_series(list(map(Path, files)))
     headers = [series.header for series in found.series if series.header]

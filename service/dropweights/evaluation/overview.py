@@ -18,6 +18,7 @@ from dropweights.evaluation.intervals import share, shares
 from dropweights.evaluation.misses import count_misses
 from dropweights.evaluation.results import Bin, Failure
 from dropweights.evaluation.scoring import Scored
+from dropweights.evaluation.shift import find_shifts
 from dropweights.prediction import Reason
 from dropweights.uncertainty.measures import Floats, Indices
 
@@ -64,6 +65,7 @@ def overview(scored: Scored, root: Path, labels: Iterable[str] = ()) -> dict[str
         "miss_caps": {check.of: check for check in checks if check.kind == "miss"},
         "misses": count_misses(scored),
         "diagnostics": diagnose(scored),
+        "shifts": list(find_shifts(scored)),
         "subgroups": [],
         "comparison": None,
     }

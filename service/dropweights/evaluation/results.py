@@ -9,6 +9,7 @@ from dropweights.evaluation.curves import Curve
 from dropweights.evaluation.diagnostics import Diagnostics
 from dropweights.evaluation.intervals import Estimate
 from dropweights.evaluation.misses import Misses
+from dropweights.evaluation.shift import ScannerShift
 from dropweights.evaluation.subgroups import Subgroup
 from dropweights.prediction import Reason, TaskKind
 from dropweights.release.manifest import Certificate
@@ -76,6 +77,7 @@ class Evaluation:
     misses: dict[str, Misses]
 
     diagnostics: dict[str, Diagnostics]
+    shifts: list[ScannerShift]
     subgroups: list[Subgroup]
     comparison: Comparison | None
     reliability: list[Bin]

@@ -1,7 +1,7 @@
 """What a release answers for labelled images, exactly as the service would."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,7 @@ from dropweights.release.manifest import Manifest
 from dropweights.tasks.base import Outcomes, any_wrong
 from dropweights.tasks.registry import task_of
 from dropweights.uncertainty.measures import Flags, Indices
+from dropweights.uncertainty.shift import Rankings
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Scored:
     decisions: Decisions
     outcomes: list[Outcomes]
     seen: Flags
+    rankings: Rankings | None = field(default=None, kw_only=True)
 
     @property
     def examples(self) -> list[Example]:
@@ -77,4 +79,5 @@ def score(predictor: Predictor, examples: Sequence[Example], look: Look | None =
         observed = observe(predictor.run, predictor.manifest, examples, look)
         seen = among(observed["hashes"], known)
     decisions, outcomes = judge(policy, observed.sample)
-    return Scored(policy.manifest, predictor.release.hash, observed, decisions, outcomes, seen)
+    name, rankings = predictor.release.hash, predictor.release.rankings()
+    return Scored(policy.manifest, name, observed, decisions, outcomes, seen, rankings=rankings)

@@ -51,6 +51,11 @@ class Header:
         return f"Header(modality={self.modality!r}, ...)"
 
 
+def scanner_name(scanner: int) -> str:
+    """How logs, metrics and commands write a scanner's hash."""
+    return f"{scanner:016x}" if scanner else "unknown"
+
+
 def standard_modality(value: object) -> str | None:
     """The defined term, or `OTHER` in place of what could be any text. None if there is none."""
     term = str(value or "").strip().upper()

@@ -5,12 +5,12 @@ from typing import Any
 from pydantic_core import to_json
 
 from dropweights.engine.jobs import Job
+from dropweights.imaging.header import scanner_name
 from dropweights.monitoring.drift.observer import ranked
 from dropweights.monitoring.identifiers import (
     AuditKey,
     Kind,
     patient_of,
-    scanner_name,
     scanner_of,
 )
 from dropweights.prediction import Prediction

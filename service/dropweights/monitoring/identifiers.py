@@ -46,8 +46,3 @@ def patient_of(job: Job) -> str | None:
 
 def scanner_of(job: Job) -> int:
     return job.input.header.scanner_hash if job.input.header else 0
-
-
-def scanner_name(scanner: int) -> str:
-    """How logs, metrics and commands write a scanner's hash."""
-    return f"{scanner:016x}" if scanner else "unknown"

@@ -57,6 +57,13 @@ def warnings(view: Presentation[Any]) -> Iterator[str]:
                 f"The {view.limit_name(check)} counts one image per patient. Over all images the "
                 f"rate is {percent(check.per_image.value)}, so those with many fare worse."
             )
+    for shift in (it for it in r.shifts if it.after):
+        whose = "these images" if shift.scanner == "unknown" else f"scanner {shift.scanner}"
+        yield (
+            f"The test for shift fired on {whose} after {counted(shift.after or 0, 'patient')}: "
+            "they score higher than the calibration cases. A server would "
+            f"{'refer them all' if shift.decisive else 'raise an alert'}."
+        )
     if r.unknown_labels:
         yield f"The model has no class for these true labels: {_unknown(r)}. {view.unknown}"
     absent = [name for name, it in r.misses.items() if not it.missed.total]

@@ -13,7 +13,7 @@ from dropweights.evaluation.report import shared_tables
 from dropweights.evaluation.report.formatting import counted
 from dropweights.evaluation.report.presentation import Presentation
 from dropweights.evaluation.report.table import Cell, Table
-from dropweights.evaluation.report.verdict import judge
+from dropweights.evaluation.report.verdict import Verdict, judge
 from dropweights.evaluation.results import Evaluation
 
 _ROOMY_COLUMNS = 6
@@ -32,14 +32,7 @@ def show(view: Presentation[Any]) -> None:
     verdict = judge(view)
     size = f"{counted(r.images, 'image')} in {counted(r.groups, 'group')}"
     console.print(f"{r.model} version {r.version} on {printable(r.split or 'all')}: {size}\n")
-    console.print(printable(verdict.headline), style=f"bold {_COLOURS[verdict.tone]}")
-    console.print(printable(verdict.advice), end="\n\n")
-    for warning in verdict.warnings:
-        console.print(f"Warning: {printable(warning)}", style="yellow")
-    for term in verdict.terms:
-        console.print(f"Certificate: {printable(term)}")
-    for finding in verdict.findings:
-        console.print(f"- {printable(finding)}")
+    print_verdict(console, verdict)
     console.print("\nThe range under a figure is its 95% interval.")
 
     tiles = view.tiles()
@@ -55,6 +48,17 @@ def show(view: Presentation[Any]) -> None:
         shared_tables.unreadable(r),
     ):
         print_table(console, table)
+
+
+def print_verdict(console: Console, verdict: Verdict) -> None:
+    console.print(printable(verdict.headline), style=f"bold {_COLOURS[verdict.tone]}")
+    console.print(printable(verdict.advice), end="\n\n")
+    for warning in verdict.warnings:
+        console.print(f"Warning: {printable(warning)}", style="yellow")
+    for term in verdict.terms:
+        console.print(f"Certificate: {printable(term)}")
+    for finding in verdict.findings:
+        console.print(f"- {printable(finding)}")
 
 
 def print_table(console: Console, table: Table) -> None:

@@ -13,10 +13,11 @@ from dropweights.engine.jobs import Job
 from dropweights.engine.observers import Observer
 from dropweights.engine.versions import ServedVersion
 from dropweights.errors import DropweightsError, InputError, UnavailableError
+from dropweights.imaging.header import scanner_name
 from dropweights.monitoring.drift.state import StateFile, own_key
 from dropweights.monitoring.drift.tracker import Tracker
 from dropweights.monitoring.drift.watch import Scanner, Sighting
-from dropweights.monitoring.identifiers import AuditKey, patient_of, scanner_name, scanner_of
+from dropweights.monitoring.identifiers import AuditKey, patient_of, scanner_of
 from dropweights.monitoring.settings import OnDrift
 from dropweights.prediction import Prediction
 from dropweights.uncertainty.shift import Ranking

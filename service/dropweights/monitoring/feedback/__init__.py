@@ -1,0 +1,1 @@
+"""Audit logs and later labels: does the certificate still hold?"""
