@@ -16,8 +16,8 @@ models:
   volume: {}
   # The repository's folder on it.
   folder: model_repository
-  # The version of each model, such as {brain-mri: 3}. Required with a volume, since a new pod
-  # would otherwise serve whichever folder is newest.
+  # The version of each model, such as {brain-mri: 3}. A volume needs these or promotions, since
+  # a new pod would otherwise serve whichever folder is newest.
   pins: {}
   # In place of pins, follow `dropweights promote`. Promote a version of every model first.
   followPromotions: false

@@ -35,7 +35,7 @@ class Predictor:
     """One version of one model. It is safe to share between threads.
 
     `model` is a name in `repository` (by default the bundled one) or a release's folder.
-    Without `version` the newest is used. The release is verified as it loads.
+    Without `version` the live one is used. The release is verified as it loads.
     `device` is `cpu`, `cuda` or `cuda:N`; it does not apply to a `backend` that is given.
     """
 

@@ -63,7 +63,7 @@ class PredictRequest(_message.Message):
     image: _builtins.bytes
     """A file as it was written: DICOM, NIfTI, PNG, JPEG, TIFF or BMP."""
     version: _builtins.int
-    """The model's version. Unset or 0 means the one that the operator pinned, or else the newest."""
+    """The model's version. Unset or 0 means the one that the operator made live."""
     request_id: _builtins.str
     """Any text of up to 256 characters, returned in the answer."""
     frame: _builtins.int
