@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +33,15 @@ def read_table(file: Path, columns: Mapping[str, Sequence[str]]) -> Table:
     has a cell for each heading, and one under each key of `columns`. Headings that are repeated
     are left out.
     """
+    table, rows = stream_table(file, columns)
+    table.rows.update(rows)
+    return table
+
+
+def stream_table(
+    file: Path, columns: Mapping[str, Sequence[str]]
+) -> tuple[Table, Iterator[tuple[int, dict[str, str]]]]:
+    """As `read_table`, but the table has no rows: they come one by one, with their line numbers."""
     try:
         lines = io.StringIO(file.read_text(encoding="utf-8-sig")).readlines()
     except UnicodeDecodeError:
@@ -46,10 +55,19 @@ def read_table(file: Path, columns: Mapping[str, Sequence[str]]) -> Table:
     sources = {name: name for name in headings} | {
         k: next(iter(it), None) for k, it in found.items()
     }
+    return Table(headings, found, {}), _rows(file, lines, start, separator, header, sources)
 
+
+def _rows(
+    file: Path,
+    lines: Sequence[str],
+    start: int,
+    separator: str,
+    header: Sequence[str],
+    sources: Mapping[str, str | None],
+) -> Iterator[tuple[int, dict[str, str]]]:
     # Strict, because an unclosed quote would otherwise swallow every later row.
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-    rows: dict[int, dict[str, str]] = {}
     line = start + 1
     try:
         for row in reader:
@@ -59,13 +77,18 @@ def read_table(file: Path, columns: Mapping[str, Sequence[str]]) -> Table:
                     f"{file} line {line} has more cells than the header; "
                     f"put quotes around any value that holds {separator!r}"
                 )
-            if any(cells) and [fold(cell) for cell in cells] != header:
+            repeats_header = len(cells) == len(header) and all(map(_spells, cells, header))
+            if any(cells) and not repeats_header:
                 named = dict[str | None, str](zip(header, cells, strict=False))
-                rows[line] = {key: named.get(name, "") for key, name in sources.items()}
+                yield line, {key: named.get(name, "") for key, name in sources.items()}
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{file} line {line} is not CSV ({error}); check its quotes") from None
-    return Table(headings, found, rows)
+
+
+def _spells(cell: str, heading: str) -> bool:
+    # Folding is slow, and most cells are ids that it would only put in lower case.
+    return (cell.lower() if cell.isascii() and cell.isalnum() else fold(cell)) == heading
 
 
 def _matches(cells: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:

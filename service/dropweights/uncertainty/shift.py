@@ -23,6 +23,8 @@ ALARM = math.log(250)
 """The log wealth at which the test fires."""
 
 _STANDARD_ERRORS = 3.0
+_SMALL_SAMPLE = 10
+"""Over the number of cases, this widens the margin of a small reference a little more."""
 _POWERS = np.array([1, 1, 4, 4])
 _STAKES = np.array([0.5, 0.9, 0.25, 0.6])
 """Bets on the rank itself notice a general rise, and those on its fourth power a heavy tail."""
@@ -111,4 +113,4 @@ def _fair_prices(cases: int) -> Floats:
     """
     payoffs = ((np.arange(cases + 1) + 0.5) / (cases + 1))[:, None] ** _POWERS
     error = payoffs.std(axis=0) / math.sqrt(cases + 2)
-    return np.asarray(payoffs.mean(axis=0) + _STANDARD_ERRORS * error)
+    return np.asarray(payoffs.mean(axis=0) + (_STANDARD_ERRORS + _SMALL_SAMPLE / cases) * error)

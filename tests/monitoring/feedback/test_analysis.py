@@ -45,7 +45,7 @@ def test_repeats_and_slices_count_once_in_any_order(tmp_path):
     assert counts(found) == {SELECTIVE: (1, 50)}
     (version,) = found.versions
     assert (version.repeats, version.ineligible, version.total.patients) == (98, 1, 51)
-    assert (found.labels, found.pending_labels, found.unmatched_labels) == (53, 2, 1)
+    assert (found.labels, found.pending_labels, found.unmatched_labels) == (52, 2, 1)
     assert as_json(report(tmp_path, lines[::-1], rows[::-1]), {}) == as_json(found, {})
 
 
@@ -144,7 +144,7 @@ def test_the_narrowest_id_decides(tmp_path):
     [
         (["0,tumour"], {"key": None}, "give the server's --audit-key"),
         (["0,tumour"], {"key": AuditKey(b"another")}, "another key"),
-        (["0,tumour", "0,normal"], {}, "line 2, with line 3, gives one case two"),
+        (["0,tumour", "0,normal"], {}, "line 3 gives a case a second"),
         (["0,tumuor"], {}, "line 2 has 'tumuor', but brain has the classes"),
         (["0,1"], {}, "line 2 has '1'"),
         (["0,yes"], {}, "no label is a class"),

@@ -37,22 +37,21 @@ def monitor(
             f"the audit logs hold no answer{f' of {model}' if model else ''}; give the files, in "
             "UTF-8, that --audit-log wrote or that a server's standard output went to"
         )
-    rows, matched = labels.rows if labels else [], set[int]().union(*answers.matched.values())
-    if sum(map(len, answers.matched.values())) > len(matched):
+    models = np.sum([np.frombuffer(it, np.bool_) for it in answers.matched.values()], axis=0)
+    if (models > 1).any():
         raise InputError(
             "some labels match the answers of more than one model; "
             "give --model, or add a column 'model' to the labels"
         )
-    taken = {rows[index].ids for index in matched}
     streams = sorted(answers.streams.values(), key=lambda it: (it.model, -it.version))
     return Findings(
         versions=[_Analysis(stream, labels).report() for stream in streams],
         keyed=any(answers.key_ids),
         damaged_lines=answers.skipped["damaged"],
         other_lines=answers.skipped["other"],
-        labels=len(rows),
+        labels=len(models),
         pending_labels=labels.pending if labels else 0,
-        unmatched_labels=sum(row.ids not in taken for row in rows),
+        unmatched_labels=int((models == 0).sum()),
     )
 
 
@@ -125,8 +124,8 @@ class _Analysis:
     def _count(self) -> Iterator[checks.Counted]:
         """A loss is worked out once for each distinct pair of an answer and a truth."""
         stream, numbers, usable = self._stream, dict[Truth, int](), self._labelled & self._eligible
-        rows, given = self._rows[usable], self._labels.rows if self._labels else []
-        truth = [numbers.setdefault(given[it].truth, len(numbers)) for it in rows["row"].tolist()]
+        rows, given = self._rows[usable], self._labels.truths if self._labels else []
+        truth = [numbers.setdefault(given[it], len(numbers)) for it in rows["row"].tolist()]
         truths, size = list(numbers), len(self._said)
         if stream.task and self._labels:
             self._unknown = unknown_labels(stream, truths, self._labels.file)

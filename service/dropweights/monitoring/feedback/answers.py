@@ -57,7 +57,7 @@ class Stream:
 
 
 class Answers:
-    """What some audit logs hold. `matched` has the rows of the labels that an answer took."""
+    """What some audit logs hold. `matched` marks, by model, the labels that an answer took."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Answers:
         self.labels, self._key, self._model, self._repository = labels, key, model, repository
         self.streams: dict[tuple[str, str, bool], Stream] = {}
         self.skipped, self.key_ids = Counter[str](), set[str]()
-        self.matched: dict[str, set[int]] = {}
+        self.matched: dict[str, bytearray] = {}
         self._lookups: dict[str, list[tuple[str, dict[str, int]]]] = {}
         self._by_text: dict[tuple[str, str, bytes], Stream] = {}
 
@@ -102,8 +102,8 @@ class Answers:
             row = rows.get(value := getattr(line, name), -1)
             if (row := row if frame is None else rows.get(f"{value}#{frame}", row)) >= 0:
                 assert self.labels
-                self.matched[line.model].add(row)
-                patient = patient or self.labels.rows[row].patient
+                self.matched[line.model][row] = True
+                patient = patient or self.labels.patients[row]
                 break
         # A PACS rewrites a file whenever it sends it, so a UID says more than the file's hash.
         image = line.instance_hash or line.series_hash or line.image_sha256
@@ -127,7 +127,7 @@ class Answers:
     def _open(self, line: Line) -> Stream:
         if line.model not in self._lookups:
             self._lookups[line.model] = self.labels.lookups(line.model) if self.labels else []
-            self.matched[line.model] = set()
+            self.matched[line.model] = bytearray(len(self.labels.truths) if self.labels else 0)
         try:
             classes = list(msgspec.json.decode(line.probabilities, type=dict[str, float | None]))
             own = msgspec.json.decode(line.limits, type=Limits) if len(line.limits) else None

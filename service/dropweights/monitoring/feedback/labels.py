@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from dropweights.datasets.findings import Findings, read_findings
 from dropweights.datasets.names import fold, tidy, word
-from dropweights.datasets.table import Table, read_table
+from dropweights.datasets.table import Table, stream_table
 from dropweights.errors import InputError
 from dropweights.monitoring.identifiers import AuditKey, Kind
 
@@ -47,7 +46,7 @@ _SCIENTIFIC = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+", re.IGNORECASE)
 class Truth:
     """`dice` is by the folded name of a class, or under "" for the mask as a whole.
 
-    `line` is the first that says so. `conflict` is another, which names the same case differently.
+    `line` is the first that says so. `conflict` is one that labels the same case differently.
     """
 
     findings: Findings
@@ -56,68 +55,73 @@ class Truth:
     conflict: int = 0
 
 
-class Row(NamedTuple):
-    """`ids` are a field of the audit log and its value there."""
-
-    truth: Truth
-    patient: str
-    model: str
-    ids: tuple[tuple[str, str], ...]
-
-
-@dataclass(frozen=True)
+@dataclass
 class Labels:
+    """`truths` and `patients` have an entry for each case, into which its rows are merged.
+
+    `cases` is by a folded model name, or "", and a field of the audit log, and then by its value.
+    """
+
     file: Path
-    rows: list[Row]
-    pending: int
+    truths: list[Truth] = field(default_factory=list)
+    patients: list[str] = field(default_factory=list)
+    cases: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
+    pending: int = 0
 
     def lookups(self, model: str) -> list[tuple[str, dict[str, int]]]:
-        """For each field that is used, the narrowest first: the index of each value's row.
+        """The fields that name this model's cases, the narrowest first, each with its cases."""
+        wanted = ((it, name) for name in _IDS for it in (fold(model), ""))
+        return [(it[1], self.cases[it]) for it in wanted if it in self.cases]
 
-        Rows about one case are merged into the first of them.
-        """
-        found: dict[str, dict[str, int]] = {name: {} for name in _IDS}
-        wanted = ("", fold(model))
-        for index, row in enumerate(self.rows):
-            for name, value in row.ids if row.model in wanted else ():
-                if (first := found[name].setdefault(value, index)) != index:
-                    earlier = self.rows[first]
-                    self.rows[first] = earlier._replace(truth=_merged(earlier.truth, row.truth))
-        return [(name, values) for name, values in found.items() if values]
+    def add(
+        self, model: str, ids: list[tuple[str, str]], truth: Truth, patient: str, line: int
+    ) -> None:
+        case = len(self.truths)
+        for name, value in ids:
+            case = min(case, self.cases.setdefault((model, name), {}).setdefault(value, case))
+        if case < len(self.truths):
+            self.truths[case] = _merged(self.truths[case], truth, line)
+            for name, value in ids:
+                self.cases[model, name][value] = case
+        else:
+            self.truths.append(truth)
+            self.patients.append(patient)
 
 
 def read_labels(file: Path, key: AuditKey | None) -> Labels:
     """A row applies to what its narrowest id names. One without a label is pending."""
-    table = read_table(file, _COLUMNS)
-    used, rows, pending = [name for name in _IDS if table.found[name]], [], 0
-    for line, truth in _truths(file, table):
-        cells = table.rows.pop(line)
+    table, rows = stream_table(file, _COLUMNS)
+    used, labels = [name for name in _IDS if table.found[name]], Labels(file)
+    for line, cells, truth in _truths(file, table, rows):
         if truth is None:
-            pending += 1
+            labels.pending += 1
             continue
-        ids = tuple(_ids(f"{file} line {line}", cells, [it for it in used if cells[it]], key))
-        rows.append(Row(truth, cells["patient_hash"], cells["model"] and fold(cells["model"]), ids))
-    return Labels(file, rows, pending)
+        try:
+            ids = list(_ids(cells, [it for it in used if cells[it]], key))
+        except InputError as error:
+            raise InputError(f"{file} line {line} {error}") from None
+        labels.add(cells["model"] and fold(cells["model"]), ids, truth, cells["patient_hash"], line)
+    return labels
 
 
 def _ids(
-    where: str, cells: dict[str, str], given: list[str], key: AuditKey | None
+    cells: dict[str, str], given: list[str], key: AuditKey | None
 ) -> Iterator[tuple[str, str]]:
     if not given:
-        raise InputError(f"{where} has a label and no id; give its {_ANY_ID}")
+        raise InputError(f"has a label and no id; give its {_ANY_ID}")
     chosen = [it for it in given if it in _OF_ONE_IMAGE] or given[:1]
     if not (usable := [it for it in chosen if key or it not in _HASHED]):
         raise InputError(
-            f"{where} names its case by {_IDS[chosen[0]][0]}, which the audit log holds as a hash; "
+            f"names its case by {_IDS[chosen[0]][0]}, which the audit log holds as a hash; "
             "give the server's --audit-key"
         )
     frame = cells["frame"]
     if frame and not frame.isdecimal():
-        raise InputError(f"{where}: the frame must be a whole number from 0 up, or blank")
+        raise InputError("has a frame that is no whole number from 0 up; correct it")
     for name in usable:
         if _SCIENTIFIC.fullmatch(value := cells[name]):
             raise InputError(
-                f"{where}: a spreadsheet has rounded the {_IDS[name][0]} as if it were a number; "
+                f"has a {_IDS[name][0]} that a spreadsheet has rounded, as if it were a number; "
                 "format that column as text, and export it again"
             )
         if key and name in _HASHED:
@@ -126,14 +130,18 @@ def _ids(
         yield name, f"{value}#{int(frame)}" if frame and name in _OF_ONE_IMAGE else value
 
 
-def _truths(file: Path, table: Table) -> Iterator[tuple[int, Truth | None]]:
+def _truths(
+    file: Path, table: Table, rows: Iterator[tuple[int, dict[str, str]]]
+) -> Iterator[tuple[int, dict[str, str], Truth | None]]:
     dice = {it: it[4:].strip(" _-:()") for it in table.headings if re.match(r"dice(\b|_)", it)}
     if not (dice or table.found["label"]):
+        table.rows.update(rows)
         for line, (_, findings) in read_findings(file, table, {}).items():
-            yield line, Truth(findings, line=line) if findings.present or findings.absent else None
+            known = findings.present or findings.absent
+            yield line, table.rows[line], Truth(findings, line=line) if known else None
         return
     seen: dict[tuple[str, ...], Truth | None] = {}
-    for line, cells in list(table.rows.items()):
+    for line, cells in rows:
         if (texts := (cells["label"], *(cells[it] for it in dice))) not in seen:
             scores = tuple(
                 (name, _dice(f"{file} line {line}", text))
@@ -143,7 +151,7 @@ def _truths(file: Path, table: Table) -> Iterator[tuple[int, Truth | None]]:
             names = frozenset(tidy(it) for it in texts[0].split("|") if not _is_pending(it))
             findings = Findings(names, None) if names else Findings()
             seen[texts] = Truth(findings, scores, line) if names or scores else None
-        yield line, seen[texts]
+        yield line, cells, seen[texts]
 
 
 def _is_pending(text: str) -> bool:
@@ -160,10 +168,10 @@ def _dice(where: str, text: str) -> float:
     return value
 
 
-def _merged(first: Truth, second: Truth) -> Truth:
+def _merged(first: Truth, second: Truth, line: int) -> Truth:
     """Several rows may each name one finding. For any other kind of label, they conflict."""
     one, other = first.findings, second.findings
     if first.dice == second.dice and set(map(fold, one.present)) == set(map(fold, other.present)):
         return first
     findings = replace(one, present=one.present | other.present)
-    return Truth(findings, first.dice, first.line, second.line)
+    return Truth(findings, first.dice, first.line, line)

@@ -75,8 +75,8 @@ def unknown_labels(stream: Stream, truths: list[Truth], file: Path) -> list[str]
         else:
             contradicts = bool(truth.conflict) or len(names) > 1
         if contradicts:
-            other = f", with line {truth.conflict}," * bool(truth.conflict)
-            raise InputError(f"{where}{other} gives one case two different labels; keep one")
+            line = truth.conflict or truth.line
+            raise InputError(f"{file} line {line} gives a case a second, different label; keep one")
         if stream.task == "segmentation":
             if not truth.dice:
                 raise InputError(f"{where} has no Dice; for a segmentation, give a column 'dice'")
