@@ -59,3 +59,39 @@ def test_blank_and_uncertain_cells_and_missing_columns_are_not_known(read):
 def test_doubtful_labels_are_refused(read, lines, message):
     with pytest.raises(InputError, match=message):
         read(*lines)
+
+
+@pytest.mark.parametrize("header", ["label,present", "finding,label", "Finding,Target"])
+def test_a_row_that_says_absent_is_not_a_finding(read, header):
+    rows = "0.png,Effusion,1", "0.png,Mass,0", "1.png,Effusion,-1", "1.png,mass,1"
+    assert read(f"path,{header}", *rows) == [[1, 0, -1], [-1, 1, -1]]
+    with pytest.raises(InputError, match=r"line 6: an earlier row .* another answer for 'Mass'"):
+        read(f"path,{header}", *rows, "0.png,Mass,1")
+
+
+def test_answers_under_an_unknown_heading_are_not_guessed(read):
+    rows = "0.png,Effusion,1", "0.png,Mass,0", "1.png,Effusion,0", "1.png,Mass,1"
+    with pytest.raises(InputError, match="lists every finding for every image"):
+        read("path,label,seen", *rows)
+    assert read("path,label,occluded", *rows[:3]) == [[1, 1, 0], [1, 0, 0]]
+
+
+def test_a_common_finding_with_other_punctuation_does_not_count_as_absent(read):
+    with pytest.raises(InputError, match="may be a typo of 'Pleural Thickening'"):
+        read("path,label", *(f"{n}.png,Pleural_Thickening" for n in range(5)))
+
+
+@pytest.mark.parametrize(
+    ("table", "truth"),
+    [
+        ("path,label\n0.png,fluid|Nodule\n1.png,normal", [[1, 1], [0, 0]]),
+        ("path,Fluid,Nodule,Mass\n0.png,1,0,1\n1.png,0,0,", [[1, 1], [0, -1]]),
+    ],
+)
+def test_a_description_renames_and_merges_findings(tmp_path, table, truth):
+    for name, text in {"0.png": "", "1.png": "", "manifest.csv": table}.items():
+        (tmp_path / name).write_text(text)
+    names = 'labels = {Fluid = "Effusion", Nodule = "Mass", Normal = "No Finding"}'
+    (tmp_path / "data.toml").write_text(names)
+    examples = read_examples(tmp_path / "data.toml", task="multi-label")
+    assert finding_matrix(examples, NAMES[:2]).tolist() == truth

@@ -1,8 +1,11 @@
 """Data as publishers ship it, read with no file rewritten."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
+from pydicom.data import get_testdata_file
 
 from dropweights.datasets.examples import read_examples
 from dropweights.errors import InputError
@@ -126,3 +129,61 @@ def test_the_awkward_manifests():
     assert read_examples(folder / "no-extension.csv")[0].path == folder / "image.png"
     with pytest.raises(InputError, match="keep each patient's images in one split"):
         read_examples(folder / "subject-id.csv")
+
+
+def test_the_parts_of_a_download_are_not_taken_for_classes(tmp_path):
+    images = [f"part_{1 + n // 2}/a{n}.jpg" for n in range(4)]
+    write(tmp_path, images, csv="image_id,dx\na0,nv\na1,mel\na2,nv\na3,mel\n")
+    with pytest.raises(InputError, match=r"data.csv gives the images of one folder different"):
+        read_examples(tmp_path)
+    assert [it for _, it in seen(tmp_path / "data.csv", tmp_path)] == ["nv", "mel"] * 2
+    write(tmp_path, csv="image_id,dx\na0,0\na1,0\na2,1\na3,1\n")
+    assert [it for _, it in seen(tmp_path, tmp_path)] == ["part_1"] * 2 + ["part_2"] * 2
+
+
+@pytest.mark.parametrize("sets", [[""], ["a/", "b/"]])
+def test_masks_with_names_of_their_own_are_not_taken_for_images(tmp_path, sets):
+    write(tmp_path, [f"{it}images/i1.png" for it in sets], [f"{it}masks/m1.png" for it in sets])
+    with pytest.raises(InputError, match=rf"a folder of masks \({sets[0]}masks\)"):
+        read_examples(tmp_path)
+
+
+@pytest.mark.parametrize(("mask", "cell"), [("7", "7.png"), ("7", "7"), ("7_mask", "7_mask.png")])
+def test_a_mask_that_is_given_by_name_is_never_the_image(tmp_path, mask, cell):
+    write(tmp_path, ["images/7.png"], [f"masks/{mask}.png"], csv=f"image,mask\n7.png,{cell}\n")
+    data = tmp_path / "data.csv"
+    assert seen(data, tmp_path, "segmentation") == [("images/7.png", f"masks/{mask}.png")]
+    (tmp_path / f"masks/{mask}.png").unlink()
+    with pytest.raises(InputError, match="line 2: there is no"):
+        read_examples(data, task="segmentation")
+
+
+def test_a_compressed_volume_finds_its_mask_by_a_pattern(tmp_path):
+    for name in ("in/a.nii.gz", "drawn/a_v2.nii.gz"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    write(tmp_path, toml='images = "in"\nmasks = "drawn/{}_v2.nii.gz"')
+    found = seen(tmp_path / "data.toml", tmp_path, "segmentation")
+    assert found == [("in/a.nii.gz", "drawn/a_v2.nii.gz")]
+
+
+def test_a_split_is_kept_under_any_heading(tmp_path):
+    table = "id,label,Subset\n1,a,Training\n2,b,test\n3,a,external\n"
+    write(tmp_path, ["1.png", "2.png", "3.png"], csv=table)
+    assert [it.split for it in read_examples(tmp_path)] == ["train", "test", "external"]
+
+
+def test_two_cases_of_one_dicom_patient_are_one_group(tmp_path):
+    for name in ("1.dcm", "2.dcm"):
+        shutil.copy(get_testdata_file("CT_small.dcm"), tmp_path / name)
+    write(tmp_path, ["3.png"], csv="id,label,case_id\n1,a,c1\n2,b,c2\n3,a,c3\n")
+    assert [it.group for it in read_examples(tmp_path)] == ["1CT1", "1CT1", "c3"]
+    write(tmp_path, toml='columns.group = "case_id"')
+    assert [it.group for it in read_examples(tmp_path / "data.toml")] == ["c1", "c2", "c3"]
+
+
+def test_a_rare_label_does_not_make_parts_look_like_classes(tmp_path):
+    rows = "".join(f"a{n},{'nv' if n else 'mel'}\n" for n in range(60))
+    write(tmp_path, [f"part_{n % 2}/a{n}.jpg" for n in range(60)], csv="id,dx\n" + rows)
+    with pytest.raises(InputError, match="different labels"):
+        read_examples(tmp_path)

@@ -21,6 +21,7 @@ from dropweights.datasets.names import (
     one_spelling,
     resembled,
     split_name,
+    word,
 )
 from dropweights.errors import InputError
 from dropweights.imaging.files import patient_id
@@ -115,14 +116,19 @@ def finding_matrix(
     """[examples, classes]: 1 where a finding is present, 0 where absent, and −1 where not known.
 
     Findings that are not among `classes` are ignored. If `strict`, one that is rare and resembles
-    a class is refused, since a typo would turn a present finding into an absent one.
+    a class, or differs from it only in punctuation, is refused, since a typo would turn a present
+    finding into an absent one.
     """
     findings, names = [it.findings or Findings() for it in examples], list(map(fold, classes))
     counts = Counter(name for it in findings for name in it.present if fold(name) not in names)
     refuse_joined(counts, classes)
     for name, count in counts.items():
-        if strict and count < 3 and (meant := resembled(name, classes)):
-            raise InputError(f"the finding {name!r} may be a typo of {meant!r}; correct it")
+        alike = classes if count < 3 else [it for it in classes if word(it) == word(name)]
+        if strict and (meant := resembled(name, alike)):
+            raise InputError(
+                f"the finding {name!r} may be a typo of {meant!r}; correct it, or rename it under "
+                "`labels` in a TOML description of the data"
+            )
     return np.array([it.row(names) for it in findings], np.int64).reshape(-1, len(names))
 
 

@@ -1,15 +1,20 @@
 """Examples from folders alone: a folder per class, or images and masks that are named alike."""
 
+from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 from dropweights.datasets.example import Example, OnSkip
 from dropweights.datasets.layout import Layout, label_tables
 from dropweights.datasets.locating import Locator
 from dropweights.datasets.names import SPLITS, listed, split_name
-from dropweights.datasets.pairing import Twins, pair
+from dropweights.datasets.pairing import Twins, masks_beside_images, pair, stem
 from dropweights.errors import InputError
 from dropweights.imaging.files import find_images
 from dropweights.prediction import TaskKind
+
+_AGREEING = 0.98
+"""A table that repeats the class folders may still be out of date for a few images."""
 
 
 def from_folders(layout: Layout, task: TaskKind, on_skip: OnSkip) -> dict[str, Example]:
@@ -28,7 +33,9 @@ def from_folders(layout: Layout, task: TaskKind, on_skip: OnSkip) -> dict[str, E
     masks_beside = {mask for it in twins for mask in it.masks}
     for mask in sorted(masks_beside):
         on_skip(mask, "a mask, not an image")
-    return _in_class_folders(root, [it for it in found.files if it not in masks_beside], on_skip)
+    placed = _in_class_folders(root, [it for it in found.files if it not in masks_beside], on_skip)
+    _refuse_other_labels(root, placed.values())
+    return placed
 
 
 def _with_masks(
@@ -37,7 +44,8 @@ def _with_masks(
     placed = {}
     for image, masks in ((image, it.masks) for it in twins for image in it.images):
         place = image.relative_to(root)
-        masks = elsewhere.images(image.stem) if elsewhere else masks
+        name = Path(image.name.removesuffix(".gz")).stem
+        masks = elsewhere.masks(name) if elsewhere else masks
         if len(masks) > 1:
             raise InputError(
                 f"{image} has several masks, {listed([it.name for it in masks])}; merge them, "
@@ -73,11 +81,32 @@ def _refuse_other_layouts(root: Path, twins: list[Twins]) -> None:
     if apart:
         image, mask = (path.relative_to(root) for path in apart[0])
         seen.append(f"{len(apart):,} masks (such as {mask}, for {image})")
+    folders = {up for it in twins for path in it.images for up in path.relative_to(root).parents}
+    if not apart and (folder := masks_beside_images(folders)):
+        seen.append(f"a folder of masks ({folder})")
     if seen:
         raise InputError(
             f"{root} holds {' and '.join(seen)}, so its folders look like data sets or parts of "
             "one, and not like classes; give one set's table or folder, or write a manifest"
         )
+
+
+def _refuse_other_labels(root: Path, examples: Collection[Example]) -> None:
+    """Large sets come in folders such as `part_1` and `part_2`, with their labels in a table."""
+    names = Counter(stem(it.path.name) for it in examples)
+    folder_of = {stem(it.path.name): it.label for it in examples if names[stem(it.path.name)] == 1}
+    for table, labels in label_tables(root).items():
+        rows = ((stem(cell.replace("\\", "/").split("/")[-1]), it) for cell, it in labels.items())
+        pairs = Counter((folder_of[name], it) for name, it in rows if name in folder_of)
+        commonest = dict(reversed([pair for pair, _ in pairs.most_common()]))
+        agreeing = sum(pairs[pair] for pair in commonest.items())
+        # A rare label can hide within the tolerance, but then no folder stands for it.
+        one_label = len(set(commonest.values())) == 1 and agreeing < pairs.total()
+        if one_label or agreeing < _AGREEING * pairs.total():
+            raise InputError(
+                f"{table} gives the images of one folder different labels, so the folders do not "
+                "look like classes; give that table as the data, or move it if they are"
+            )
 
 
 def _in_class_folders(root: Path, files: list[Path], on_skip: OnSkip) -> dict[str, Example]:

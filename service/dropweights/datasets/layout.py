@@ -16,14 +16,15 @@ from dropweights.errors import InputError
 from dropweights.prediction import TaskKind
 from dropweights.validation import read_toml, validating
 
+PARTS_OF_A_PATIENT = ("case id", "lesion id")
 _USUAL_NAMES = {
     "path": "path,image path,file path,file name,file,image name,image file,image,img,image id,"
     "image index,id",
     "label": "label,labels,class,class label,class name,finding labels,findings,finding,"
     "diagnosis,dx,category,target",
     "mask": "mask,mask path,mask file,mask name,segmentation",
-    "group": "group,patient,patient id,subject,subject id,participant id,person id,mrn,case id,"
-    "lesion id",
+    "group": "group,patient,patient id,subject,subject id,participant id,person id,mrn,"
+    + ",".join(PARTS_OF_A_PATIENT),
     "split": "split",
     "frame": "frame",
 }
@@ -89,15 +90,16 @@ def read_layout(data: Path, task: TaskKind) -> Layout:
     return layout.model_copy(update={"root": root, "manifest": manifest})
 
 
-def label_tables(folder: Path) -> list[Path]:
-    """The CSV files directly in `folder` that give images different labels."""
-    tables = []
+def label_tables(folder: Path) -> dict[Path, dict[str, str]]:
+    """The CSV files directly in `folder` that give images different labels, by their path cell."""
+    tables = {}
     for path in sorted(folder.glob("[!.]*.[cC][sS][vV]")):
         with suppress(InputError, OSError):
             table = read_table(path, Columns().names())
             read = read_findings(path, table, {line: str(line) for line in table.rows})
-            if len({label for label, _ in read.values()}) > 1:
-                tables.append(path)
+            labels = {table.rows[line]["path"]: label for line, (label, _) in read.items()}
+            if len(set(labels.values())) > 1:
+                tables[path] = labels
     return tables
 
 
@@ -113,4 +115,4 @@ def _manifest_of(folder: Path, task: TaskKind) -> Path | None:
         raise InputError(
             f"{folder} has several tables, {listed([it.name for it in tables])}; give the right one"
         )
-    return tables[0] if tables else None
+    return next(iter(tables), None)

@@ -49,12 +49,16 @@ class Locator:
         series = [found] if found and slices else []
         return series if slices > 1 else self._named(cell) or series
 
-    def _named(self, cell: str) -> list[Path]:
+    def masks(self, cell: str) -> list[Path]:
+        """The same for a mask, which may well have the name of its image."""
+        return ([] if self.exactly(cell) else self._named(cell, masks=True)) or self.images(cell)
+
+    def _named(self, cell: str, masks: bool = False) -> list[Path]:
         *folders, name = map(fold, cell.replace("\\", "/").split("/"))
         return [
             path
             for twins in self._by_stem.get(name) or self._by_stem.get(stem(name), [])
-            for path in twins.images
+            for path in (twins.masks if masks else twins.images)
             if name in (fold(path.name), stem(path.name))
             and list(map(fold, path.parent.parts[len(path.parent.parts) - len(folders) :]))
             == folders
@@ -70,7 +74,7 @@ class Locator:
         found = defaultdict(list)
         if self._pattern == "{}" and self.folder.is_dir():
             for key, twins in pair(find_images([self.folder]).files, self.folder).items():
-                for name in {key[-1], *(stem(path.name) for path in twins.images)}:
+                for name in {key[-1], *(stem(path.name) for path in twins.images + twins.masks)}:
                     found[name].append(twins)
         return found
 

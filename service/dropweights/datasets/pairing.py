@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,6 +38,13 @@ def stem(name: str) -> str:
 def is_plain_folder(name: str) -> bool:
     """Whether a folder's name only says that it holds images or masks."""
     return bool(_MASK_FOLDER.fullmatch(word(name)) or _IMAGE_FOLDER.fullmatch(word(name)))
+
+
+def masks_beside_images(folders: Collection[Path]) -> Path | None:
+    """The first of `folders` that is named for masks, and lies beside one named for images."""
+    parents = {it.parent for it in folders if _IMAGE_FOLDER.fullmatch(word(it.name))}
+    named = (it for it in sorted(folders) if _MASK_FOLDER.fullmatch(word(it.name)))
+    return next((it for it in named if it.parent in parents), None)
 
 
 def pair(files: Iterable[Path], root: Path) -> dict[tuple[str, ...], Twins]:
