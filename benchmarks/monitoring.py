@@ -31,7 +31,9 @@ from dropweights.monitoring.drift.watch import Sighting, Watch
 from dropweights.monitoring.identifiers import AuditKey
 
 MODEL = "brain-mri"
-BRAIN = Path(__file__).parents[2] / "shared" / "data" / "brain"
+BRAIN = Path(
+    os.environ.get("DROPWEIGHTS_TEST_DATA", Path(__file__).parents[2] / "shared/data"), "brain"
+)
 LINES, LABELS = 1_000_000, 100_000
 _SECRET = b"a key for the benchmark alone"
 

@@ -62,7 +62,8 @@ def test_a_bad_month_breaks_the_limit_and_a_bad_scanner_warns(tmp_path):
     rows = labels(1000) + labels(40, wrong=20, start=1000)
     found = report(tmp_path, [*good, *(line(n, month=2) for n in range(1000, 1040))], rows)
     assert found.versions[0].total.checks[0].status == "confirmed"
-    assert judge(found, {}).headline == "brain version 2 broke its 5% error limit in 2027-02."
+    assert judge(found, {}).headline == "brain version 2 broke its 5% error limit in February 2027."
+    assert "in February 2027, it was wrong for 20 of 40" in judge(found, {}).findings[1]
 
     found = report(tmp_path, [*good, *(line(n, scanner="a") for n in range(1000, 1040))], rows)
     assert [(it.scanner, it.answers) for it in found.versions[0].scanners] == [
@@ -165,6 +166,12 @@ def test_labels_can_name_their_model_and_an_unknown_class_is_an_error(tmp_path):
     found = report(tmp_path, lines, ["0,tumour,", "1,abscess,brain"], "patient_id,label,model")
     assert counts(found) == {SELECTIVE: (1, 2)}
     assert [it.unknown_labels for it in found.versions] == [["abscess"], []]
+
+
+def test_labels_as_a_spreadsheet_saves_them(tmp_path):
+    rows = ["MRN;Diagnosis;Read on", " 0 ;TUMOUR;1.2.2027", ";;", "1.0;Normal;", "2;n/a;"]
+    found = report(tmp_path, map(line, range(3)), rows, "\ufeffAudit of March")
+    assert (counts(found), found.pending_labels) == ({SELECTIVE: (1, 2)}, 1)
 
 
 def test_logs_as_collectors_leave_them(tmp_path):

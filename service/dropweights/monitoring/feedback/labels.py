@@ -115,7 +115,7 @@ def _ids(
             f"names its case by {_IDS[chosen[0]][0]}, which the audit log holds as a hash; "
             "give the server's --audit-key"
         )
-    frame = cells["frame"]
+    frame = _whole(cells["frame"])
     if frame and not frame.isdecimal():
         raise InputError("has a frame that is no whole number from 0 up; correct it")
     for name in usable:
@@ -124,10 +124,16 @@ def _ids(
                 f"has a {_IDS[name][0]} that a spreadsheet has rounded, as if it were a number; "
                 "format that column as text, and export it again"
             )
+        value = _whole(value) if name == "patient_hash" else value
         if key and name in _HASHED:
             value = key.hash(_HASHED[name], value)
         value = value if name == "request_id" else value.lower()
         yield name, f"{value}#{int(frame)}" if frame and name in _OF_ONE_IMAGE else value
+
+
+def _whole(text: str) -> str:
+    """A data frame writes 12 as 12.0 if its column has a blank."""
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
 def _truths(

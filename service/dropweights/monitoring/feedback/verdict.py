@@ -1,11 +1,12 @@
 """The conclusion of a monitoring report, in words for a governance board."""
 
 from collections.abc import Iterator, Mapping
+from datetime import date
 
 from dropweights.datasets.names import listed
 from dropweights.evaluation.report.formatting import counted, limit, percent
 from dropweights.evaluation.report.verdict import Tone, Verdict
-from dropweights.monitoring.feedback.results import Check, Findings, VersionReport
+from dropweights.monitoring.feedback.results import Check, Findings, Part, VersionReport
 
 Names = Mapping[str, str]
 """What people call a scanner, by its hash."""
@@ -32,6 +33,10 @@ def scanner_title(scanner: str, names: Names) -> str:
     return names.get(scanner, default)
 
 
+def month_title(month: str) -> str:
+    return date.fromisoformat(f"{month}-01").strftime("%B %Y")
+
+
 def limit_name(check: Check) -> str:
     if check.kind == "sensitivity":
         return f"{limit(1 - check.limit)} sensitivity for {check.of}"
@@ -40,20 +45,23 @@ def limit_name(check: Check) -> str:
     return f"{limit(check.limit)} error limit{f' for {check.of}' if check.of else ''}"
 
 
+def _when(part: Part) -> str:
+    return f" in {month_title(part.month)}" if part.month else ""
+
+
 def _conclusions(found: Findings, names: Names, warned: bool) -> Iterator[tuple[Tone, str, str]]:
     """Every tone, headline and advice that applies, the gravest first."""
     for each in found.versions:
         for part, check in each.broken:
-            when = f" in {part.month}" if part.month else ""
             advice = (
                 "Stop relying on this version's accepted answers, and have those that were already "
                 "given reviewed. Calibrate on recent labelled cases before it is used again."
             )
-            yield "bad", f"{title(each)} broke its {limit_name(check)}{when}.", advice
+            yield "bad", f"{title(each)} broke its {limit_name(check)}{_when(part)}.", advice
     for each in found.versions:
-        for part in each.scanners:
+        for part in (*each.scanners, *each.months_and_scanners):
             for check in (it for it in part.checks if it.status == "broken"):
-                where = scanner_title(part.scanner or "", names)
+                where = scanner_title(part.scanner or "", names) + _when(part)
                 advice = (
                     "The site's patients as a whole show no broken limit. "
                     "Stop relying on the accepted answers for this scanner."
@@ -110,20 +118,19 @@ def _findings(it: VersionReport) -> Iterator[str]:
         f"{title(it)} gave {counted(total.answers, 'answer')} from {it.first_day} to "
         f"{it.last_day}, and accepted {percent(total.coverage)} of them."
     )
-    for check in total.checks:
-        if check.cases and (check.of is None or check.status == "broken"):
-            yield (
-                f"Against its {limit_name(check)}, it was wrong for {check.errors:,} of "
-                f"{counted(check.cases, 'labelled patient')}. The true rate lies between "
-                f"{percent(check.low)} and {percent(check.high)}."
-            )
+    overall = [(total, each) for each in total.checks if each.cases and each.of is None]
+    for part, check in [*it.broken, *(each for each in overall if each not in it.broken)]:
+        yield (
+            f"Against its {limit_name(check)}{_when(part) or ' over the whole period'}, it was "
+            f"wrong for {check.errors:,} of {counted(check.cases, 'labelled patient')}. The true "
+            f"rate lies between {percent(check.low)} and {percent(check.high)}."
+        )
 
 
 def _warnings(it: VersionReport, names: Names) -> Iterator[str]:
     name, total, limits = title(it), it.total, it.limits
     for part, check in it.broken[1:]:
-        when = f"in {part.month}" if part.month else "over the whole period"
-        yield f"{name} broke its {limit_name(check)} {when}."
+        yield f"{name} broke its {limit_name(check)}{_when(part)}."
     for shift in (each for each in it.shifts if each.alarm):
         unit = "patient" if shift.of_patients else "image"
         yield (
