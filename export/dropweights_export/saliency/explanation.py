@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.special import expit
 
 from dropweights.datasets.names import class_named
 from dropweights.errors import ImageError, InputError
@@ -59,7 +60,7 @@ def explain(
     logits = reference_logits(ensemble, pixels[None], masks)
     if not np.isfinite(logits).all():
         raise InputError(f"{folder} gives a NaN or an infinity for this image; train it again")
-    samples = softmax(logits)[0]
+    samples = (expit if recipe.task == "multi-label" else softmax)(logits)[0]
     target = run.classes.index(named) if named else int(samples.mean(axis=(0, 1)).argmax())
     maps = saliency(ensemble, pixels, masks, target)
     return Explanation(pixels, run.classes, samples, target, maps)

@@ -1,11 +1,13 @@
 """`dropweights preview`: an image as it is decoded, or as a model is given it."""
 
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dropweights.cli.options import Frame, MaxBytes, MaxPixels, Repository, Version
+from dropweights.cli.pictures import write_picture
 from dropweights.errors import ImageError, InputError
 from dropweights.limits import DEFAULT_LIMITS, Limits
 
@@ -13,10 +15,6 @@ if TYPE_CHECKING:
     from PIL import Image
 
     from dropweights.imaging.preprocessing import Pixels
-
-# An empty private PNG chunk. Its capital last letter tells editors to drop it when they save.
-_MARK = b"dwPV"
-_MARK_AT = slice(37, 41)  # The name of the chunk that follows the header.
 
 
 def preview(
@@ -35,8 +33,6 @@ def preview(
     max_pixels: MaxPixels = DEFAULT_LIMITS.max_pixels,
 ) -> None:
     """Write an image as it is decoded, or as a model is given it, to a PNG without metadata."""
-    from PIL.PngImagePlugin import PngInfo
-
     from dropweights.imaging.decoding import decode
     from dropweights.inputs import prepare
 
@@ -61,24 +57,11 @@ def preview(
             image, modality = scan.upright_image(), scan.modality
     except ImageError as error:
         raise type(error)(f"{file}: {error}") from None
-    replacing = output.exists() or output.is_symlink()
-    if replacing and not (_is_preview(output) and not output.samefile(file)):
-        raise InputError(f"--output would overwrite {output}; give it another name")
-    mark = PngInfo()
-    mark.add(_MARK, b"")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with output.open("wb" if replacing else "xb") as stream:
-        image.save(stream, "PNG", pnginfo=mark)
+    image.save(png := BytesIO(), "PNG")
+    write_picture(output, png.getvalue(), file, b"dwPV")
     colour = "grey" if image.mode == "L" else "colour"
     note = (f", modality {modality}" if modality else "") + note
     typer.echo(f"{output}: {image.width} × {image.height}, {colour}{note}")
-
-
-def _is_preview(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return stream.read(_MARK_AT.stop)[_MARK_AT] == _MARK
 
 
 def _drawn(pixels: "Pixels") -> "Image.Image":

@@ -9,6 +9,7 @@ import typer
 
 from dropweights.cli import options, target
 from dropweights.cli.messages import announce_release, report_skip
+from dropweights.cli.pictures import write_picture
 from dropweights.errors import InputError, printable
 
 
@@ -162,14 +163,12 @@ def explain(
     output = output or Path(f"{file.stem}.saliency.png")
     if output.suffix.lower() != ".png":
         raise InputError(f"the panel is a PNG; give --output a .png name, not {output.name}")
-    if output.exists() and file.exists() and output.samefile(file):
-        raise InputError(f"--output would overwrite {file}; give it another name")
+    from dropweights.segmentation.output_folder import stamp_of
     from dropweights_export.saliency import explanation
     from dropweights_export.saliency.panel import draw_panel
 
     found = explanation.explain(run, file, label=label, frame=frame, passes=passes)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_bytes(draw_panel(found))
+    write_picture(output, draw_panel(found), file, b"dwSL", stamp_of(file, frame or 0).encode())
     chosen = found.samples[..., found.target]
     typer.echo(
         printable(

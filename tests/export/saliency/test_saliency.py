@@ -8,7 +8,7 @@ import pytest
 import torch
 from captum.attr import GuidedGradCam
 from PIL import Image
-from scipy.special import softmax
+from scipy.special import logit, softmax
 from torch import nn
 from torch.nn import functional
 from typer.testing import CliRunner
@@ -143,6 +143,34 @@ def test_the_command_writes_one_panel_and_never_over_the_image(
     refused = CliRunner().invoke(app, [*command, "--output", str(tmp_path / "scan.png")])
     assert "would overwrite" in str(refused.exception)
     assert (tmp_path / "scan.png").read_bytes() == images[0].read_bytes()
+
+
+def test_a_panel_replaces_only_that_of_the_same_image(
+    found, run_folder, images, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dropweights_export.saliency.explanation.explain", lambda *_, **__: found)
+    picture = images[2].read_bytes()
+    monkeypatch.setattr("dropweights_export.saliency.panel.draw_panel", lambda _: picture)
+    shutil.copy(images[0], "scan.png")
+    command = ["explain", str(run_folder), "scan.png"]
+    assert [CliRunner().invoke(app, command).exit_code for _ in range(2)] == [0, 0]
+    shutil.copy(images[1], "scan.png")
+    shutil.copy(images[0], "other.png")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for options in ([], ["--output", "other.png"]):
+        assert "would overwrite" in str(CliRunner().invoke(app, command + options).exception)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_each_finding_has_its_own_sigmoid(found, run_folder, images, tmp_path):
+    run = read_run(run_folder)
+    recipe = run.recipe.model_copy(update={"task": "multi-label"})
+    shutil.copy(run_folder / "best.safetensors", tmp_path)
+    run.model_copy(update={"recipe": recipe}).save(tmp_path)
+    samples = explain(tmp_path, images[0]).samples
+    assert not np.allclose(samples.sum(axis=-1), 1, atol=0.01)
+    np.testing.assert_allclose(softmax(logit(samples), axis=-1), found.samples, atol=1e-4)
 
 
 def test_what_cannot_be_explained_is_refused(run_folder, images, tmp_path):
