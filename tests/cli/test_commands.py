@@ -38,6 +38,7 @@ def test_the_table_shows_names_as_text_and_says_what_was_skipped(repository, ima
     assert "[red]\\x1b[2Jscan.png" in done.stdout
     assert images[0].parent.name in done.stdout
     assert "not a medical device" in done.stdout
+    assert "the set holds the true class for 90% of each class" in done.stdout
     assert ".hidden.png" in done.stderr
 
 

@@ -60,3 +60,14 @@ def test_a_site_changes_the_rules_and_calibration_counts_only_eligible_scans(rep
     header = site.prepare(folder / "149.dcm").header
     assert set(site.release.reference().scanner) == {header.scanner_hash}
     assert header.scanner_hash not in (0, replace(header, scanner="Other").scanner_hash)
+
+
+def test_a_calibration_that_fails_names_the_rule_that_left_its_images_out(repository, tmp_path):
+    rng = np.random.default_rng(2)
+    for number in range(90):
+        (folder := tmp_path / "site" / CLASSES[number % 3]).mkdir(parents=True, exist_ok=True)
+        data = scan(folder.name, rng, PatientID=f"p{number}", BurnedInAnnotation="YES")
+        (folder / f"{number}.dcm").write_bytes(data)
+    options = {"--model": repository / "shapes", "--data": folder.parent, "--to": tmp_path / "new"}
+    done = CliRunner().invoke(app, ["calibrate", *(f"{k}={it}" for k, it in options.items())])
+    assert "images did not count, since they fail the eligibility rule burned_in" in done.output

@@ -82,6 +82,8 @@ def _print_rows(rows: list[dict[str, str]], last: Prediction) -> None:
     typer.echo("\n".join([*lines[1:], "", *map(printable, _footer(last))]))
     if last.segmentation:
         typer.echo("The score is 1 − the Dice that the model expects its mask to have.")
+    if level := last.certificate.set_level:
+        typer.echo(f"On average, the set holds the true class for {100 * level:g}% of each class.")
     if last.certificate.demonstration:
         typer.echo("This release is a demonstration: that says nothing about your patients.")
     typer.echo("Research software, not a medical device. Accepted images still need a reader.")

@@ -1,6 +1,7 @@
 """The options of every command that certifies, and the target that they describe."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -68,7 +69,7 @@ def read_target(given: Mapping[str, Any], classes: Sequence[str], kept: "Target"
     from dropweights.validation import validating
 
     def by_class(name: str, base: Mapping[str, object]) -> dict[str, object] | None:
-        return _by_class(given.get(name), classes, f"--{name.replace('_', '-')}", base)
+        return _by_class(given.get(name), classes, _flag(name), base)
 
     confidence = given.get("confidence")
     if confidence is not None and not 0.5 <= confidence < 1:
@@ -81,10 +82,27 @@ def read_target(given: Mapping[str, Any], classes: Sequence[str], kept: "Target"
         "prevalence": by_class("prevalence", {}),
         "costs": by_class("cost", {}),
     }
+    for name in ("alpha", "set_level", "max_coverage"):
+        _check_share(given.get(name), _flag(name))
+    for name in ("sensitivity", "prevalence", "miss_caps"):
+        for of, value in (changes[name] or {}).items():
+            if name != "miss_caps" or str(value).strip().lower() != "none":
+                _check_share(value, f"{_flag(name.removesuffix('s'))} for {of}")
     with validating("the target"):
         return Target.model_validate(
             kept.model_dump() | {key: value for key, value in changes.items() if value is not None}
         )
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _check_share(value: str | float | None, option: str) -> None:
+    with suppress(ValueError):
+        if value is None or 0 < float(value) < 1:
+            return
+    raise InputError(f"{option} must be above 0 and below 1, such as 0.25 for 25%; it is {value}")
 
 
 def read_eligibility(file: Path | None) -> dict[str, Any]:

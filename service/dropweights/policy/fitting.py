@@ -1,5 +1,6 @@
 """Fitting a policy to labelled cases: temperature, operating points, sets and thresholds."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,8 +87,15 @@ def fit(draft: Policy, tuning: Sample, certifying: Sample) -> Policy:
             accepted=int(accepted[drawn].sum()),
             errors=int(slipped[drawn].sum()),
         )
+    why_not = policy.manifest.certificate.shortfall
+    if why_not and (rules := Counter(filter(None, decisions.failed_rules))):
+        why_not += (
+            f". Another {rules.total()} images did not count, since they fail the eligibility "
+            f"rule{'s' * (len(rules) > 1)} {', '.join(sorted(rules))}"
+        )
     return _with(
         policy,
+        shortfall=why_not,
         images=int(eligible.sum()),
         images_accepted=int(accepted.sum()),
         image_errors=int(slipped.sum()),

@@ -1,0 +1,21 @@
+"""The options that describe what to certify."""
+
+import pytest
+
+from dropweights.cli.target import read_target
+from dropweights.errors import InputError
+from dropweights.release.manifest import Target
+
+
+@pytest.mark.parametrize(
+    ("given", "option"),
+    [
+        ({"alpha": 5.0}, "--alpha"),
+        ({"miss_cap": ["a=none", "B=25%"]}, "--miss-cap for b"),
+        ({"sensitivity": ["a=90"]}, "--sensitivity for a"),
+        ({"prevalence": ["a=none"]}, "--prevalence for a"),
+    ],
+)
+def test_what_is_not_a_share_is_refused_by_the_name_of_its_option(given, option):
+    with pytest.raises(InputError, match=f"^{option} must be above 0 and below 1"):
+        read_target(given, ["a", "b"], Target(miss_caps={"b": None}))
