@@ -62,7 +62,7 @@ def test_more_classes_are_indices(read, image):
     ("image", "classes", "name", "cause"),
     [
         (ON.T, 2, "a.png", "6 × 9, but its image is 9 × 6"),
-        (INDICES * 127, 3, "b.png", "fits no class"),
+        (INDICES * 127, 3, "b.png", "fits no class.* with mask_values in a TOML file"),
         (np.float32(INDICES / 2), 2, "c.tif", "value 0.5"),
         (np.int32(ON) - 1, 2, "d.tif", "value -1"),
         (np.dstack([INDICES, ON, ON]), 3, "e.png", "has colours"),

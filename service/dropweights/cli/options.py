@@ -23,7 +23,9 @@ Repository = Annotated[
 Images = Annotated[list[str], typer.Argument(help="Image files, or folders to search for images.")]
 Data = Annotated[
     Path,
-    typer.Option(help="Labelled images: a CSV manifest, or a folder with a subfolder per class."),
+    typer.Option(
+        help="Labelled images: a CSV manifest, a folder, or a TOML file that describes one."
+    ),
 ]
 Frame = Annotated[
     int | None, typer.Option(help="Which frame of a multi-frame file to use, counted from 0.")

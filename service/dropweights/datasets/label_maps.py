@@ -25,6 +25,7 @@ from dropweights.limits import DEFAULT_LIMITS
 Mask = NDArray[np.uint8]
 """Class indices, [height, width] or [depth, height, width], with 0 for the background."""
 
+_MAP = "map its values to classes with mask_values in a TOML file (see docs/data.md)"
 _INVERTING_LUT = [level for level in range(255, -1, -1) for _ in range(3)]
 
 
@@ -93,7 +94,7 @@ def _read(
     if unfit.any():
         raise InputError(
             f"{name} has the value {values[unfit][0]:g}, which fits no class; use 0 for the "
-            f"background and whole numbers up to {classes - 1} for the others, or map its values"
+            f"background and whole numbers up to {classes - 1} for the others, or {_MAP}"
         )
     if classes > 2:
         return values.astype(np.uint8), None
@@ -177,7 +178,7 @@ def _mapped(drawing: _Drawing, value_map: Mapping[int, int], classes: int, name:
     present, where = np.unique(values, return_inverse=True)
     if unmapped := [value for value in present.tolist() if value not in value_map]:
         raise InputError(
-            f"{name} has the value {unmapped[0]:g}, which the map of mask values leaves out; "
+            f"{name} has the value {unmapped[0]:g}, which mask_values leaves out; "
             "add it there, or save the mask without smoothing or lossy compression"
         )
     table = np.array([value_map[value] for value in present.tolist()], np.uint8)
@@ -207,7 +208,7 @@ def _foreground(drawing: _Drawing, name: str) -> Array:
             return values
     raise InputError(
         f"{name} has a palette in which index 0 is not black, so either could be the background; "
-        "save it in grey with 0 for the background, or map its values to classes"
+        f"save it in grey with 0 for the background, or {_MAP}"
     )
 
 
