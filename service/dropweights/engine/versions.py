@@ -67,4 +67,5 @@ class ServedVersion:
         """Learn that a batch failed."""
 
     def close(self) -> None:
-        """Let go of the backend."""
+        """Let go of the backend, whose memory and threads would otherwise wait for a collection."""
+        self._lane, self._state = None, UnavailableError(f"{self.name} was unloaded; try again")
