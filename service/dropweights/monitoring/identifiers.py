@@ -4,7 +4,6 @@ import hashlib
 from pathlib import Path
 from typing import Literal
 
-from dropweights.credentials import read_file
 from dropweights.engine.jobs import Job
 from dropweights.errors import InputError
 
@@ -29,7 +28,10 @@ class AuditKey:
 
 def read_key(path: Path) -> AuditKey:
     """White space around the key, and a byte order mark before it, are no part of it."""
-    secret = read_file(path).removeprefix(b"\xef\xbb\xbf").strip()
+    try:
+        secret = path.read_bytes().removeprefix(b"\xef\xbb\xbf").strip()
+    except OSError as error:
+        raise InputError(f"cannot read the audit key {path}: {error.strerror}") from None
     if len(secret) < _LEAST_BYTES:
         raise InputError(
             f"the audit key in {path} has fewer than {_LEAST_BYTES} characters; "
