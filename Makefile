@@ -9,8 +9,9 @@ FLOOR_TESTS := tests/test_without_pytorch.py tests/datasets tests/imaging/test_e
 demo: .venv/plain.installed
 	$(BIN)/dropweights demo
 
+# A process for each core, with one thread each.
 test: .venv/dev.installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 install-triton: .triton/installed
 

@@ -206,6 +206,8 @@ def _foreground(drawing: _Drawing, name: str) -> Array:
     for values in (indices, brightness):
         if (values[border] == 0).mean() > 0.8:
             return values
+    if np.ptp(rgba[indices == 0][0, :3]):
+        return brightness  # Index 0 is a hue, as when a colour picture is given a palette.
     raise InputError(
         f"{name} has a palette in which index 0 is not black, so either could be the background; "
         f"save it in grey with 0 for the background, or {_MAP}"

@@ -241,7 +241,11 @@ def flipped_if_negative(y: torch.Tensor):
         (lambda: small()[:2], {}, r"returns \(4, 4, 4\) per image"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(3072, 3)), {}, "no layer to mask"),
         (resnet, {"shape": (3, 40, 32)}, "are 3 × 40 × 32, not 3 × 32 × 32"),
-        (lambda: nn.Conv3d(1, 2, 1), {"shape": (1, 4, 4, 4)}, "its input has 5 axes"),
+        (
+            lambda: nn.Conv3d(1, 2, 1),
+            {"shape": (1, 4, 4, 4)},
+            "its channels and sides are 1 × 4 × 4 × 4",
+        ),
     ],
 )
 def test_a_network_that_cannot_be_imported_is_refused_by_name(network, options, why, tmp_path):
