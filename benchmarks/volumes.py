@@ -1,7 +1,7 @@
 """Volumes: MONAI's 3D UNet against its own sliding window, and memory and time for a large scan.
 
-The network is that of MONAI's spleen tutorial, with its last convolution masked. Its weights are
-random, which does not change its speed.
+The network has the widths of MONAI's spleen tutorial and three classes, and its last convolution is
+masked. Its weights are random, which does not change its speed.
 """
 
 import time
@@ -67,7 +67,7 @@ def release(network: nn.Module, folder: Path) -> Path:
 def against_the_sliding_window(
     predictor: Predictor, network: nn.Module, folder: Path
 ) -> Iterator[Row]:
-    """MONAI gets its fastest settings and a prepared tensor, and works out no measure."""
+    """MONAI gets a prepared tensor, and works out no measure."""
     torch.set_num_threads(available_cores())
     file = _scan(folder, RACED)
     voxels = torch.from_numpy(predictor.prepare(file).pixels[None])
@@ -83,14 +83,16 @@ def against_the_sliding_window(
     assert predictor.predict(file).uncertainty.epistemic > 0, "ours repeats a pass"
 
     contenders = {
-        "its sliding window, T times": partial(theirs, PASSES),
+        "its sliding window as the tutorial has it": partial(forms[f"4 {layouts[0]}"], PASSES),
+        "its sliding window at its fastest": partial(theirs, PASSES),
         "ours": partial(predictor.predict, file),
     }
     times, name = race(contenders, seconds=4, rounds=2), f"{_name(RACED)} T={PASSES}"
     for contender, taken in times.items():
         yield Row(f"{name}: {contender}, s", taken)
-    slow, fast = times.values()
-    yield at_least(f"{name}: speed against its sliding window, ×", slow / fast, 5)
+    usual, fastest, ours = times.values()
+    yield at_least(f"{name}: speed against the tutorial's sliding window, ×", usual / ours, 5)
+    yield at_least(f"{name}: speed against the fastest sliding window, ×", fastest / ours, 5)
 
 
 def scaling(predictor: Predictor, folder: Path) -> Iterator[Row]:

@@ -67,7 +67,7 @@ class CertificateSummary:
             )
         if self.volume_level:
             yield (
-                f"Each structure's interval holds its true volume in at least "
+                f"The interval of each structure holds its true volume in at least "
                 f"{_percent(self.volume_level)} of cases, accepted or referred. That is true on "
                 "average over calibration sets, and not at the confidence above."
             )

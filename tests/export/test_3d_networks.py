@@ -64,6 +64,7 @@ def test_a_converted_network_gives_monais_answer_under_each_mask(data, scan, tmp
     np.testing.assert_allclose(maps["probability"], np.mean(passes, axis=0), atol=1e-4)
     np.testing.assert_allclose(maps["epistemic"], np.std(passes, axis=0).mean(axis=0), atol=1e-4)
     assert maps["epistemic"].mean() > 0.01
+    assert b"PRelu" not in release.read("bound.onnx")
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -84,7 +85,7 @@ def test_an_imported_file_gives_monais_answer(data, scan, tmp_path, channels_las
     np.testing.assert_allclose(found, monais_probabilities(unet(), scan), atol=1e-4)
 
 
-def test_what_cannot_be_guessed_must_be_given(data, tmp_path):
+def test_what_is_missing_or_not_supported_is_named(data, tmp_path):
     done = cli(
         "import-onnx", save(unet(), tmp_path / "unet.onnx", (1, *TILE)), "--name", "unet",
         "--classes", ",".join(CLASSES), "--intensity", "none", "--held-out", data, "--to", tmp_path,
@@ -95,3 +96,10 @@ def test_what_cannot_be_guessed_must_be_given(data, tmp_path):
         export(unet(), data, tmp_path, size=16)
     with pytest.raises(InputError, match="3D classifiers are not supported"):
         export(unet(), data, tmp_path, task="classification")
+    with pytest.raises(InputError, match="int8 is not supported for a 3D network"):
+        export(
+            convert(unet(), "model.2.0.conv", rate=0.1, shape=(1, *TILE)),
+            data,
+            tmp_path,
+            precision="int8",
+        )

@@ -3,6 +3,7 @@
 import nibabel
 import numpy as np
 import pytest
+from PIL import Image
 
 from dropweights import Predictor
 from dropweights.calibration.recalibration import recalibrate
@@ -14,6 +15,7 @@ from dropweights.release.manifest import Target
 from dropweights.uncertainty.measures import measure, softmax
 from tests.organs import SPACING, as_nifti, draw_organs, write_organs
 from tests.series import five_encodings, on_grid, placed
+from tests.serving import cli
 
 
 def scan(folder, shape=(18, 26, 14), spacing=SPACING):
@@ -110,6 +112,13 @@ def test_a_site_that_outlines_more_widely_gets_intervals_that_hold_its_volumes(
     assert release.manifest.summary().volume_level == 0.95
     assert covered(volume_segmenter) < 10
     assert covered(Predictor(release)) >= 16
+
+
+def test_the_preview_is_the_middle_slice_of_the_models_input(volume_segmenter, tmp_path):
+    file, picture = scan(tmp_path, (36, 52, 28), (0.5, 0.5, 1))[0], tmp_path / "preview.png"
+    cli("preview", file, "--model", volume_segmenter.release.folder, "--output", picture)
+    expected = volume_segmenter.prepare(file).pixels[0, 7]
+    assert np.corrcoef(np.ravel(Image.open(picture)), expected.ravel())[0, 1] > 0.999
 
 
 def test_an_answer_past_the_limit_is_refused(volume_segmenter, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.calibration.build import Images, build_release
 from dropweights.datasets.examples import Example
-from dropweights.errors import ReleaseError
+from dropweights.errors import InputError, ReleaseError
 from dropweights.graph.verification import TOLERANCE
 from dropweights.imaging.preprocessing import Pixels
 from dropweights.inputs import prepare
@@ -35,6 +35,10 @@ def describe(precision: Precision, **fields: Any) -> Manifest:
     with validating("the release"):
         draft = Manifest.model_validate(
             {"version": 1, "precision": precision, "tolerance": tolerance} | fields
+        )
+    if precision == "int8" and draft.reads_volumes:
+        raise InputError(
+            "int8 is not supported for a 3D network; choose the precision fp32 or fp16"
         )
     check_target(draft.task.kind, draft.certificate.target, draft.classes)
     return draft

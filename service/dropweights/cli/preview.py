@@ -65,12 +65,16 @@ def preview(
 
 
 def _drawn(pixels: "Pixels") -> "Image.Image":
-    """Three channels are colour, and any other number lie side by side. Floats span 0 to 255."""
+    """Three channels are colour, and any other number lie side by side. Floats span 0 to 255.
+
+    A volume shows its middle slice.
+    """
     import numpy as np
     from PIL import Image
 
     from dropweights.imaging.arrays import eight_bits
     from dropweights.imaging.scan import own_range
 
+    pixels = pixels[:, pixels.shape[1] // 2] if pixels.ndim == 4 else pixels
     values = np.dstack(list(pixels)) if len(pixels) == 3 else np.hstack(list(pixels))
     return Image.fromarray(eight_bits(own_range(values, format_1=False), values))

@@ -125,16 +125,15 @@ class _Expansion:
                 helper.make_tensor_value_info(mask, TensorProto.BOOL, ["passes", *mask_shape])
             )
         weights = new.add("Where", mask, weight, new.constant(0, np.float32))
-        product = self._convolve if attributes else self._multiply
-        y = product(x, weights, self.shapes[weight], self.shapes[node.output[0]], attributes)
-        if bias:
-            spatial = [1] * (len(self.shapes[weight]) - 2)
-            y = new.add("Add", y, new.add("Reshape", bias[0], [-1, *spatial]))
+        shapes = self.shapes[weight], self.shapes[node.output[0]]
+        if attributes:
+            y = self._convolve(x, weights, bias, *shapes, attributes)
+        else:
+            y = self._multiply(x, weights, *shapes)
+            y = new.add("Add", y, *bias) if bias else y
         new.add("Identity", y, name=node.output[0])
 
-    def _multiply(
-        self, x: str, weights: str, shape: list[int], result: list[int], _: Attributes
-    ) -> str:
+    def _multiply(self, x: str, weights: str, shape: list[int], result: list[int]) -> str:
         """`weights` is [passes, outputs, inputs]. `x` may have axes between its first and last."""
         new, (outputs, inputs) = self.new, shape
         rows = self._axes[x][1] * math.prod(result[1:-1])
@@ -154,7 +153,13 @@ class _Expansion:
         return new.add("Reshape", y, [-1, *result[1:]])
 
     def _convolve(
-        self, x: str, weights: str, shape: list[int], result: list[int], attributes: Attributes
+        self,
+        x: str,
+        weights: str,
+        bias: list[str],
+        shape: list[int],
+        result: list[int],
+        attributes: Attributes,
     ) -> str:
         """`weights` is [passes, *shape]. A transposed convolution has its inputs first."""
         new, operator = self.new, attributes.pop("operator").decode()
@@ -166,7 +171,8 @@ class _Expansion:
             else:
                 wide = new.add("Transpose", weights, perm=swap)
                 wide = new.add("Reshape", wide, [shape[0], -1, *shape[2:]])
-            y = new.add(operator, x, wide, **attributes)
+            offsets = [new.add("Tile", it, self.passes) for it in bias]
+            y = new.add(operator, x, wide, *offsets, **attributes)
         else:
             # One grouped convolution would do, but its number of groups would fix T.
             names = [new.fresh() for _ in range(3)]
@@ -177,4 +183,6 @@ class _Expansion:
             y = new.add("Transpose", y, perm=swap)
             y = new.add("Scan", y, weights, body=body, num_scan_inputs=2)
             y = new.add("Transpose", y, perm=swap)
+            if bias:
+                y = new.add("Add", y, new.add("Reshape", *bias, [-1, *[1] * (len(shape) - 2)]))
         return new.add("Reshape", y, [-1, *result[1:]])

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir
 from numpy.typing import NDArray
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from onnx_ir.passes import Sequential
 from onnx_ir.passes import common as passes
 
@@ -20,6 +20,7 @@ def simplify(model: onnx.ModelProto) -> onnx.ModelProto:
     model = _merge_repeats(model)
     crop_unread_borders(model.graph)
     _sink_normalisation(model.graph)
+    _fix_lone_slopes(model.graph)
     return _merge_repeats(model)
 
 
@@ -38,6 +39,19 @@ def _merge_repeats(model: onnx.ModelProto) -> onnx.ModelProto:
         passes.RemoveUnusedNodesPass(),
     )
     return onnx_ir.to_proto(tidy(onnx_ir.from_proto(model)).model)
+
+
+def _fix_lone_slopes(graph: onnx.GraphProto) -> None:
+    """A PReLU with one slope, as MONAI's are, is a leaky ReLU, which a convolution can absorb."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        slopes = constants.get(node.input[1]) if node.op_type == "PRelu" else None
+        if slopes is not None and np.prod(slopes.dims) == 1:
+            node.op_type = "LeakyRelu"
+            del node.input[1]
+            node.attribute.append(
+                helper.make_attribute("alpha", numpy_helper.to_array(slopes).item())
+            )
 
 
 def _sink_normalisation(graph: onnx.GraphProto) -> None:

@@ -71,6 +71,9 @@ def _z_scores(planes: Floats, nonzero: bool) -> Floats:
     counted = planes[planes != 0] if nonzero else planes
     if not counted.size:
         return planes
-    mean, deviation = float(counted.mean(dtype=np.float64)), float(counted.std(dtype=np.float64))
-    scores = (planes - mean) / (deviation or 1)
+    mean = float(counted.mean(dtype=np.float64))
+    # In parts, since `std` would hold a whole volume in 64 bits.
+    parts = np.array_split(counted.ravel(), 1 + counted.size // 2**20)
+    squares = sum(np.square(part.astype(np.float64) - mean).sum() for part in parts)
+    scores = (planes - mean) / (float(np.sqrt(squares / counted.size)) or 1)
     return np.where(planes != 0, scores, planes) if nonzero else scores

@@ -1,12 +1,13 @@
 """From an image's passes, tile by tile, to its mask, maps and referral score."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dropweights.backends.lanes import side_by_side
 from dropweights.backends.protocol import Outputs
 from dropweights.imaging.preprocessing import Pixels
 from dropweights.inputs import ModelInput
@@ -15,10 +16,12 @@ from dropweights.release.manifest import Manifest
 from dropweights.tasks.tiling import Planes, Weights, blend, resampled
 from dropweights.uncertainty.measures import PER_CLASS, Floats, Measures, measure, softmax
 
-_VALUES_AT_ONCE = 2**17
+_VALUES_AT_ONCE = 2**18
 """Of a tile's logits: few enough for the measures' temporaries to stay in a core's cache."""
 _FIELDS = [field.name for field in fields(Measures)]
 
+Layout = dict[str, slice]
+"""Where some fields of `Measures` lie in a stack of planes."""
 Watcher = Callable[[slice, NDArray[np.uint8], Measures], None]
 """Is shown each finished band of the first axis: its mask and measures, flattened to pixels."""
 
@@ -71,20 +74,15 @@ def segment(
     sources = {name: "probabilities" if name == "probability" else name for name in maps}
     wanted = [it for it in _FIELDS if watch or it == "probabilities" or it in sources.values()]
     where = _plane_layout(wanted, classes)
-    features, totals = [], dict.fromkeys(_FIELDS, np.zeros(()))
+    features, totals = [], []
 
     def compute(tile: Pixels, weights: Weights) -> Planes:
         outputs = run(tile[None])
         features.append(outputs.features[0])
         logits = outputs.logits[0][:, :, :, *(slice(side) for side in weights.shape)]
-        count = sum(classes if name in PER_CLASS else 1 for name in wanted)
-        planes, shares = np.empty((count, weights.size), np.float32), weights.ravel()
-        for part, found in _measured(logits, manifest.temperature):
-            for name, place in where.items():
-                planes[place, part] = getattr(found, name).T
-            for name, values in vars(found).items():
-                totals[name] = totals[name] + (values.T * shares[part]).sum(-1).astype(np.float64)
-        return planes.reshape(count, *weights.shape)
+        planes, sums = _measure_tile(logits, weights, where, manifest.temperature)
+        totals.append(sums)
+        return planes
 
     mask = np.empty(shape, np.uint8)
     kept = {
@@ -97,37 +95,65 @@ def segment(
         flat = planes.reshape(len(planes), -1)
         probabilities = flat[where["probabilities"]]
         np.minimum(probabilities, 1, out=probabilities)  # Blending can round them past it.
-        labels = probabilities.argmax(axis=0)
+        labels, top = _likeliest(probabilities)
         mask[rows] = labels.reshape(planes.shape[1:])
         for name, values in kept.items():
             band = values[:, rows] if name == "probability" else values[rows]
             band[...] = flat[where[sources[name]]].reshape(band.shape)
         if watch:
-            watch(rows, mask[rows].ravel(), Measures(**{k: flat[at].T for k, at in where.items()}))
+            watch(rows, mask[rows].ravel(), _as_measures(flat, where))
         areas += np.bincount(labels, minlength=classes)
-        agreed += np.bincount(labels, probabilities.max(axis=0), classes)
+        agreed += np.bincount(labels, top, classes)
         mass += probabilities.sum(axis=1, dtype=np.float64)
         peak = np.maximum(peak, probabilities.max(axis=1))
 
-    means = {name: total / math.prod(grid) for name, total in totals.items()}
-    overall = Measures(**means | {"probabilities": mass / mask.size})
-    return Segmented(mask, kept, overall, np.mean(features, axis=0), areas, agreed, mass, peak)
+    means = _as_measures(np.sum(totals, axis=0) / math.prod(grid), _plane_layout(_FIELDS, classes))
+    means = replace(means, probabilities=mass / mask.size)
+    return Segmented(mask, kept, means, np.mean(features, axis=0), areas, agreed, mass, peak)
 
 
-def _plane_layout(names: list[str], classes: int) -> dict[str, slice | int]:
-    """Where these fields of `Measures` lie in a stack of planes."""
-    where, start = dict[str, slice | int](), 0
+def _likeliest(probabilities: Planes) -> tuple[NDArray[np.uint8], Floats]:
+    """Each pixel's first likeliest class and its probability. `argmax` is slow on this axis."""
+    top = probabilities.max(axis=0)
+    labels, later = np.zeros(top.shape, np.uint8), np.ones(top.shape, np.bool_)
+    for plane in probabilities[:-1]:
+        later &= plane < top
+        labels += later
+    return labels, top
+
+
+def _plane_layout(names: Iterable[str], classes: int) -> Layout:
+    where, start = Layout(), 0
     for name in names:
-        where[name] = slice(start, start + classes) if name in PER_CLASS else start
-        start += classes if name in PER_CLASS else 1
+        where[name] = slice(start, start := start + (classes if name in PER_CLASS else 1))
     return where
 
 
-def _measured(logits: NDArray[np.float32], temperature: float) -> Iterator[tuple[slice, Measures]]:
-    """From [members, passes, classes, ...], the measures of one run of pixels after another."""
+def _measure_tile(
+    logits: NDArray[np.float32], weights: Weights, where: Layout, temperature: float
+) -> tuple[Planes, Floats]:
+    """From [members, passes, classes, ...]: the planes of `where`, and the measures' weighted sums.
+
+    The sums are of all the measures, in order. The work is shared among the cores.
+    """
     # A view: pixels stay contiguous in memory, so NumPy's inner loops run along them.
-    by_pixel = np.moveaxis(logits.reshape(*logits.shape[:3], -1), -1, 0)
+    by_pixel, shares = np.moveaxis(logits.reshape(*logits.shape[:3], -1), -1, 0), weights.ravel()
+    planes = np.empty((max(it.stop for it in where.values()), len(shares)), np.float32)
     step = max(256, _VALUES_AT_ONCE // by_pixel[0].size)
-    for start in range(0, len(by_pixel), step):
+
+    def work(start: int) -> Floats:
         part = slice(start, start + step)
-        yield part, measure(softmax(by_pixel[part], temperature, np.float32))
+        found = vars(measure(softmax(by_pixel[part], temperature, np.float32)))
+        for name, place in where.items():
+            planes[place, part] = found[name].T
+        return np.asarray((np.vstack([it.T for it in found.values()]) * shares[part]).sum(axis=1))
+
+    sums = np.sum(list(side_by_side(work, range(0, len(shares), step))), axis=0, dtype=np.float64)
+    return planes.reshape(-1, *weights.shape), np.asarray(sums)
+
+
+def _as_measures(planes: Floats, where: Layout) -> Measures:
+    """From [planes] or [planes, pixels]."""
+    return Measures(
+        **{k: planes[at].T if k in PER_CLASS else planes[at.start] for k, at in where.items()}
+    )

@@ -49,7 +49,8 @@ def softmax(
     """Probabilities over the last axis. Importing SciPy's costs more than a run."""
     with np.errstate(invalid="ignore"):
         scaled = np.divide(logits, temperature, dtype=dtype)
-        weights: Floats = np.exp(scaled - scaled.max(axis=-1, keepdims=True))
+        scaled -= scaled.max(axis=-1, keepdims=True)
+        weights: Floats = np.exp(scaled, out=scaled)
     weights /= weights.sum(axis=-1, keepdims=True)
     return weights
 
@@ -63,14 +64,16 @@ def measure(p: Floats) -> Measures:
 
     member_mean = p.sum(axis=-2, keepdims=True) / passes
     mean = member_mean.sum(axis=-3, keepdims=True) / members
-    within, overall = p - member_mean, p - mean
-    deviation = np.sqrt(np.einsum("...mtc,...mtc->...c", overall, overall) / count)
-    error = np.sqrt(np.einsum("...mtc,...mtc->...c", within, within) / (passes * (passes - 1)))
+    within = p - member_mean
+    squares = _summed_squares(within)
+    deviation = np.sqrt((squares if members == 1 else _summed_squares(p - mean)) / count)
+    error = np.sqrt(squares / (passes * (passes - 1)))
 
     entropy = _summed_entropy(mean)
     expected = _summed_entropy(p) / count
     # Passes are stratified by member, so each is left out of its own member's mean only.
-    left_out = np.maximum(mean - within / (members * (passes - 1)), 0)
+    within /= members * (passes - 1)
+    left_out = np.maximum(np.subtract(mean, within, out=within), 0, out=within)
     corrected = entropy + (passes - 1) * (members * entropy - _summed_entropy(left_out) / passes)
 
     return Measures(
@@ -88,9 +91,14 @@ def measure(p: Floats) -> Measures:
     )
 
 
+def _summed_squares(deviations: Floats) -> Floats:
+    """[..., members, passes, classes] to [..., classes]."""
+    total: Floats = np.einsum("...mtc,...mtc->...c", deviations, deviations)
+    return total
+
+
 def _summed_entropy(p: Floats) -> Floats:
     """The sum over members and passes of each distribution's entropy, with 0·log 0 = 0."""
-    total: Floats = np.einsum(
-        "...mtc,...mtc->...", p, -np.log(np.maximum(p, np.finfo(p.dtype).tiny))
-    )
+    logs = p + np.finfo(p.dtype).tiny
+    total: Floats = 0 - np.einsum("...mtc,...mtc->...", p, np.log(logs, out=logs))  # Not −0.
     return total

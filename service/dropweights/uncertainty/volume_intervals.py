@@ -1,4 +1,4 @@
-"""Intervals for a structure's volume, by split conformal prediction (Lei et al. 2018, §5.2).
+"""Intervals for a structure's volume, by split conformal prediction.
 
 An interval is the mask's volume ± factor × spread. The spread between passes tells harder scans
 from easier ones, but has no scale of its own, so the factor is measured on calibration cases.
