@@ -94,7 +94,7 @@ def _fit(
     run: Run, parts: Partition, folder: Path, device: torch.device, on_progress: OnProgress
 ) -> Run:
     recipe, settings = run.recipe, run.recipe.training
-    weights = site_weights(parts, settings.site_balance)
+    weights = site_weights(parts, settings.site_balance, settings.group_balance)
     if len(weights) < 2:
         raise InputError("training needs at least 2 images once the other parts are set aside")
     batches = max(1, len(weights) // settings.batch_size)

@@ -24,17 +24,23 @@ def draw(parts: Partition, part: Part, device: torch.device) -> Labelled:
     return pixels.to(device), truth.to(device)
 
 
-def site_weights(parts: Partition, balance: float) -> Tensor:
+def site_weights(parts: Partition, balance: float, group_balance: float = 0) -> Tensor:
     """How often an epoch reads each training sample, on average.
 
     Within a class, a site's share goes with its size to the power 1 − `balance`. Each class keeps
-    its own share of the epoch, so that the probabilities are not skewed.
+    its own share of the epoch, so that the probabilities are not skewed. Then a group's share
+    goes with its size to the power 1 − `group_balance`, which moves the epoch towards the
+    population that a certificate counts: one image of each patient.
     """
     cells = [(parts.images[row].label, parts.sites[row]) for row in parts.rows("train")]
     sizes, labels = Counter(cells), np.array([label for label, _ in cells])
     weights = np.array([sizes[cell] ** -balance for cell in cells], np.float64)
     weights *= np.bincount(labels)[labels] / np.bincount(labels, weights)[labels]
-    return torch.from_numpy(weights).repeat_interleave(parts.objective.samples_per_image)
+    groups = np.array([parts.images[row].group for row in parts.rows("train")])
+    weights /= np.bincount(groups)[groups] ** group_balance
+    return torch.from_numpy(weights / weights.mean()).repeat_interleave(
+        parts.objective.samples_per_image
+    )
 
 
 def epoch_order(weights: Tensor) -> Tensor:

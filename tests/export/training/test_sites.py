@@ -50,6 +50,14 @@ def test_sites_are_balanced_within_each_class_and_classes_keep_their_shares(
     assert shares[south] / shares[north] == pytest.approx(ratio ** (1 - balance))
 
 
+def test_group_balance_gives_every_patient_the_same_share(examples, recipe):
+    parts, shares = partition(examples, recipe), Counter()
+    for row, weight in zip(parts.rows("train"), site_weights(parts, 0, 1).tolist(), strict=True):
+        shares[parts.images[row].group] += weight
+    assert len(shares) < len(parts.rows("train"))
+    assert min(shares.values()) == pytest.approx(max(shares.values()))
+
+
 @given(strategies.lists(strategies.floats(0.01, 20), min_size=2, max_size=50))
 def test_an_epoch_reads_each_image_as_often_as_its_weight_says(values):
     weights = torch.tensor(values, dtype=torch.float64)
