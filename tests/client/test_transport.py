@@ -29,10 +29,11 @@ def scripted(before):
             before("predict", context)
             return pb.PredictResponse(version=7)
 
-        def PredictStream(self, requests, context):
+        def PredictBatch(self, requests, context):
             before("predict", context)
-            for _ in requests:
-                yield pb.PredictStreamResponse(response=pb.PredictResponse(version=7))
+            for batch in requests:
+                outcomes = [{"response": {"version": 7}}] * len(batch.requests)
+                yield pb.PredictBatchResponse(outcomes=outcomes)
 
     server = grpc.server(ThreadPoolExecutor(4))
     rpc.add_InferenceServiceServicer_to_server(Servicer(), server)

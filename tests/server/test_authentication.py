@@ -20,6 +20,7 @@ from tests.triton.real import until
 METHODS = [
     "/dropweights.v1.InferenceService/Predict",
     "/dropweights.v1.InferenceService/PredictStream",
+    "/dropweights.v1.InferenceService/PredictBatch",
     "/dropweights.v1.InferenceService/ListModels",
     "/grpc.health.v1.Health/Check",
     "/grpc.health.v1.Health/Watch",

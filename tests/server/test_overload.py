@@ -106,9 +106,9 @@ def test_a_call_overtakes_a_stream(start, images):
     server, client, gate = start(max_batch=4)
     with ThreadPoolExecutor() as pool:
         stream = pool.submit(list, client.predict_many("shapes", images))
-        until(lambda: gate.arrived and decoded(server) == 8)
+        until(lambda: gate.arrived and decoded(server) == 16)
         urgent = send(client, images[0].read_bytes())
-        until(lambda: decoded(server) == 9)
+        until(lambda: decoded(server) == 17)
         assert send(client, b"").code().name == "INVALID_ARGUMENT"  # Decoding has moved on.
         gate.passes.release(2)
         assert urgent.code().name == "OK"

@@ -1,6 +1,7 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import count, islice
 from queue import SimpleQueue
 
 import grpc
@@ -96,6 +97,38 @@ def test_a_bad_request_has_its_status_and_fails_alone_in_a_stream(
     assert first.response.label == third.response.label == images[0].parent.name
     assert (second.failure.code, second.failure.reason) == (caught.value.code().value[0], reason)
     assert second.failure.request_id == bad.request_id[:256]
+
+    before, failed, after = batched(stub, [[good, bad, good]])
+    assert before.response.label == after.response.label == first.response.label
+    assert failed == second
+
+
+def batched(stub, batches):
+    messages = (pb.PredictBatchRequest(requests=it) for it in batches)
+    return [it for reply in stub.PredictBatch(messages, timeout=60) for it in reply.outcomes]
+
+
+@pytest.mark.parametrize("sizes", [[1], [300], [0, 3, 0, 70, 1, 16]])
+def test_batches_of_any_size_get_each_images_own_answer_in_order(channel, images, sizes):
+    stub, files = InferenceServiceStub(channel), [it.read_bytes() for it in images[:7]]
+    alone = [stub.Predict(pb.PredictRequest(model="shapes", image=it)) for it in files]
+    requests = (
+        pb.PredictRequest(model="shapes", image=files[n % 7], request_id=str(n)) for n in count()
+    )
+    outcomes = batched(stub, [list(islice(requests, size)) for size in sizes])
+    assert [it.response.request_id for it in outcomes] == list(map(str, range(sum(sizes))))
+    found = [it.response.novelty for it in outcomes]
+    assert found == pytest.approx([alone[n % 7].novelty for n in range(sum(sizes))], rel=1e-3)
+
+
+@pytest.mark.parametrize("tail", [b"\n", b"\n\x05ab", b"\x12\x00", b"\n" + b"\xff" * 9 + b"\x01"])
+def test_a_damaged_batch_keeps_the_answers_before_the_damage(channel, images, tail):
+    request = pb.PredictRequest(model="shapes", image=images[0].read_bytes())
+    content = pb.PredictBatchRequest(requests=[request]).SerializeToString() + tail
+    call = channel.stream_stream("/dropweights.v1.InferenceService/PredictBatch")
+    good, bad = pb.PredictBatchResponse.FromString(b"".join(call(iter([content])))).outcomes
+    assert good.response.label == images[0].parent.name
+    assert "not a PredictBatchRequest" in bad.failure.message
 
 
 def test_a_stream_answers_before_it_ends(channel, images):

@@ -27,7 +27,7 @@ groups:
       - alert: DropweightsSlow
         expr: |
           histogram_quantile(0.99, sum by (job, model, le) (rate(
-            dropweights_request_duration_seconds_bucket{job="dropweights", method="Predict", status=~"OK|DEADLINE_EXCEEDED"}[5m]
+            dropweights_request_duration_seconds_bucket{job="dropweights", method=~"Predict|HttpPredict", status=~"OK|DEADLINE_EXCEEDED"}[5m]
           ))) > 2.5
         for: 10m
         labels: {severity: warning}

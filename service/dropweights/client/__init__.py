@@ -101,11 +101,11 @@ class Client:
                 return _about_one_image(outcome)
             return wire.from_response(outcome)
 
-        with closing(Stream(self.link)) as stream:
+        with closing(Stream(self.link, limit)) as stream:
             for image in images:
-                message = pb.PredictStreamRequest(request=template)
+                message = pb.PredictBatchRequest(requests=[template])
                 try:
-                    size = self._attach(image, message.request)
+                    size = self._attach(image, message.requests[0])
                 except ImageError as error:
                     waiting.append(error)
                 else:
@@ -114,6 +114,7 @@ class Client:
                     held += size
                 while len(waiting) >= STREAM_WINDOW or held > limit:
                     yield receive()
+            stream.flush()
             while waiting:
                 yield receive()
 

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import grpc
 from google.rpc.error_details_pb2 import ErrorInfo
@@ -32,6 +32,8 @@ from dropweights.v1.inference_pb2_grpc import InferenceServiceStub
 
 Reply = TypeVar("Reply")
 
+_PREDICT_BATCH = "/dropweights.v1.InferenceService/PredictBatch"
+_BATCH_IMAGES, _BATCH_BYTES = 16, 2**20
 _FEW_RETRIES = 4
 _QUIET_RETRIES = 4
 """After these, the caller is told why it is still waiting."""
@@ -152,26 +154,47 @@ class Link:
 
 
 class Stream:
-    """One outcome per message, in order. If the call breaks, a new one takes the unanswered."""
+    """One outcome per request, in order. If the call breaks, a new one takes the unanswered.
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._unanswered: deque[pb.PredictStreamRequest] = deque()
+    Small requests travel together, in messages of at most `limit` bytes.
+    """
+
+    def __init__(self, link: Link, limit: int) -> None:
+        self._link, self._limit = link, min(limit, _BATCH_BYTES)
+        # Each is an encoded batch of one. Protobuf reads several in a row as one batch.
+        self._unanswered: deque[bytes] = deque()
+        self._unsent: list[bytes] = []
+        self._outcomes: deque[pb.PredictStreamResponse] = deque()
         self._hopeful = True
         self._open()
 
-    def send(self, message: pb.PredictStreamRequest) -> None:
-        self._unanswered.append(message)
-        self._outbox.put(message)
+    def send(self, one: pb.PredictBatchRequest) -> None:
+        content = one.SerializeToString()
+        if len(content) + sum(map(len, self._unsent)) > self._limit:
+            self.flush()
+        self._unsent.append(content)
+        if len(self._unsent) == _BATCH_IMAGES or len(content) >= self._limit:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unsent:
+            self._outbox.put(b"".join(self._unsent))
+            self._unanswered += self._unsent
+            self._unsent.clear()
 
     def receive(self) -> pb.PredictResponse | DropweightsError:
-        item, request = self._next(), self._unanswered.popleft().request
+        if not self._unanswered:
+            self.flush()
+        while not self._outcomes:
+            self._outcomes += self._next().outcomes
+        item, content = self._outcomes.popleft(), self._unanswered.popleft()
         if item.HasField("response"):
             self._hopeful = True
             return item.response
         failure, link = wire.error_for(item.failure.reason, item.failure.message), self._link
         if not self._hopeful:
             return failure
+        (request,) = pb.PredictBatchRequest.FromString(content).requests
         try:
             return link.call(link.stub.Predict, request, failure)
         except DropweightsError as error:
@@ -184,17 +207,19 @@ class Stream:
         self._call.cancel()
 
     def _open(self) -> None:
-        self._outbox: SimpleQueue[pb.PredictStreamRequest | None] = SimpleQueue()
-        for message in self._unanswered:
-            self._outbox.put(message)
-        requests = iter(self._outbox.get, None)
-        self._call = self._link.stub.PredictStream(requests, metadata=self._link.metadata)
+        self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
+        for content in self._unanswered:
+            self._outbox.put(content)
+        method: Any = self._link.channel.stream_stream(
+            _PREDICT_BATCH, response_deserializer=pb.PredictBatchResponse.FromString
+        )
+        self._call = method(iter(self._outbox.get, None), metadata=self._link.metadata)
 
-    def _next(self) -> pb.PredictStreamResponse:
+    def _next(self) -> pb.PredictBatchResponse:
         retries = None
         while True:
             try:
-                return next(self._call)
+                return cast(pb.PredictBatchResponse, next(self._call))
             except grpc.RpcError as error:
                 failure = self._link.translate(error)
             except StopIteration:

@@ -76,14 +76,18 @@ class Admission:
     def bulk_may_read(self) -> bool:
         return self._bytes[None] + self.answer_bytes < self.max_bytes - self.bytes
 
-    async def wait_for_bulk_place(self, size: int, alone: Callable[[], bool]) -> None:
+    def has_bulk_place(self, alone: bool) -> bool:
         """An image that is `alone` in its stream does not wait for streams that have stalled."""
+        return (0 if alone else self._requests[None]) < self.max_requests - self.requests
+
+    async def wait_until_bulk(self, size: int, condition: Callable[[], bool]) -> None:
+        """Like `until`, with `size` bytes counted as bulk work meanwhile."""
+        if condition():
+            return
         self._check_bytes(size)
         self._count(None, 0, size)
         try:
-            await self.until(
-                lambda: (0 if alone() else self._requests[None]) < self.max_requests - self.requests
-            )
+            await self.until(condition)
         finally:
             self._count(None, 0, -size)
 

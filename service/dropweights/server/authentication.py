@@ -20,7 +20,7 @@ from dropweights.server.settings import Settings
 
 POLL_SECONDS = 0.5
 
-_METHODS = ("Predict", "PredictStream", "ListModels")
+_METHODS = ("Predict", "PredictStream", "PredictBatch", "PredictSeries", "ListModels")
 _log = logging.getLogger(__name__)
 
 Metadata = Iterable[tuple[str, Any]]

@@ -49,6 +49,11 @@ class InferenceServiceStub(object):
                 request_serializer=dropweights_dot_v1_dot_inference__pb2.PredictStreamRequest.SerializeToString,
                 response_deserializer=dropweights_dot_v1_dot_inference__pb2.PredictStreamResponse.FromString,
                 _registered_method=True)
+        self.PredictBatch = channel.stream_stream(
+                '/dropweights.v1.InferenceService/PredictBatch',
+                request_serializer=dropweights_dot_v1_dot_inference__pb2.PredictBatchRequest.SerializeToString,
+                response_deserializer=dropweights_dot_v1_dot_inference__pb2.PredictBatchResponse.FromString,
+                _registered_method=True)
         self.PredictSeries = channel.stream_unary(
                 '/dropweights.v1.InferenceService/PredictSeries',
                 request_serializer=dropweights_dot_v1_dot_inference__pb2.PredictSeriesRequest.SerializeToString,
@@ -83,6 +88,14 @@ class InferenceServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PredictBatch(self, request_iterator, context):
+        """Like PredictStream, with several images in each message, which is the fastest way to send
+        many. A call may be one message or many. Each reply holds the next outcomes that are ready.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PredictSeries(self, request_iterator, context):
         """Answer once for a whole series, whose files are streamed in.
         """
@@ -109,6 +122,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.PredictStream,
                     request_deserializer=dropweights_dot_v1_dot_inference__pb2.PredictStreamRequest.FromString,
                     response_serializer=dropweights_dot_v1_dot_inference__pb2.PredictStreamResponse.SerializeToString,
+            ),
+            'PredictBatch': grpc.stream_stream_rpc_method_handler(
+                    servicer.PredictBatch,
+                    request_deserializer=dropweights_dot_v1_dot_inference__pb2.PredictBatchRequest.FromString,
+                    response_serializer=dropweights_dot_v1_dot_inference__pb2.PredictBatchResponse.SerializeToString,
             ),
             'PredictSeries': grpc.stream_unary_rpc_method_handler(
                     servicer.PredictSeries,
@@ -180,6 +198,33 @@ class InferenceService(object):
             '/dropweights.v1.InferenceService/PredictStream',
             dropweights_dot_v1_dot_inference__pb2.PredictStreamRequest.SerializeToString,
             dropweights_dot_v1_dot_inference__pb2.PredictStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PredictBatch(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/dropweights.v1.InferenceService/PredictBatch',
+            dropweights_dot_v1_dot_inference__pb2.PredictBatchRequest.SerializeToString,
+            dropweights_dot_v1_dot_inference__pb2.PredictBatchResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -42,6 +42,10 @@ class InferenceServiceStub:
     """Answer for one image."""
     PredictStream: _grpc.StreamStreamMultiCallable[_inference_pb2.PredictStreamRequest, _inference_pb2.PredictStreamResponse]
     """Answer for many images, in the order sent. A bad request fails alone, and the stream goes on."""
+    PredictBatch: _grpc.StreamStreamMultiCallable[_inference_pb2.PredictBatchRequest, _inference_pb2.PredictBatchResponse]
+    """Like PredictStream, with several images in each message, which is the fastest way to send
+    many. A call may be one message or many. Each reply holds the next outcomes that are ready.
+    """
     PredictSeries: _grpc.StreamUnaryMultiCallable[_inference_pb2.PredictSeriesRequest, _inference_pb2.PredictSeriesResponse]
     """Answer once for a whole series, whose files are streamed in."""
     ListModels: _grpc.UnaryUnaryMultiCallable[_inference_pb2.ListModelsRequest, _inference_pb2.ListModelsResponse]
@@ -61,6 +65,10 @@ class InferenceServiceAsyncStub(InferenceServiceStub):
     """Answer for one image."""
     PredictStream: _aio.StreamStreamMultiCallable[_inference_pb2.PredictStreamRequest, _inference_pb2.PredictStreamResponse]  # type: ignore[assignment]
     """Answer for many images, in the order sent. A bad request fails alone, and the stream goes on."""
+    PredictBatch: _aio.StreamStreamMultiCallable[_inference_pb2.PredictBatchRequest, _inference_pb2.PredictBatchResponse]  # type: ignore[assignment]
+    """Like PredictStream, with several images in each message, which is the fastest way to send
+    many. A call may be one message or many. Each reply holds the next outcomes that are ready.
+    """
     PredictSeries: _aio.StreamUnaryMultiCallable[_inference_pb2.PredictSeriesRequest, _inference_pb2.PredictSeriesResponse]  # type: ignore[assignment]
     """Answer once for a whole series, whose files are streamed in."""
     ListModels: _aio.UnaryUnaryMultiCallable[_inference_pb2.ListModelsRequest, _inference_pb2.ListModelsResponse]  # type: ignore[assignment]
@@ -89,6 +97,16 @@ class InferenceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_inference_pb2.PredictStreamResponse], _abc.AsyncIterator[_inference_pb2.PredictStreamResponse]]:
         """Answer for many images, in the order sent. A bad request fails alone, and the stream goes on."""
+
+    @_abc_1.abstractmethod
+    def PredictBatch(
+        self,
+        request_iterator: _MaybeAsyncIterator[_inference_pb2.PredictBatchRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_inference_pb2.PredictBatchResponse], _abc.AsyncIterator[_inference_pb2.PredictBatchResponse]]:
+        """Like PredictStream, with several images in each message, which is the fastest way to send
+        many. A call may be one message or many. Each reply holds the next outcomes that are ready.
+        """
 
     @_abc_1.abstractmethod
     def PredictSeries(

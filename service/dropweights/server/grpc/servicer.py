@@ -58,6 +58,7 @@ class InferenceServicer:
         handlers: dict[str, Any] = {
             "Predict": grpc.stream_unary_rpc_method_handler(self.Predict),
             "PredictStream": grpc.stream_stream_rpc_method_handler(self.PredictStream),
+            "PredictBatch": grpc.stream_stream_rpc_method_handler(self.PredictBatch),
             "PredictSeries": grpc.stream_unary_rpc_method_handler(self.PredictSeries),
             "ListModels": grpc.unary_unary_rpc_method_handler(
                 self.ListModels,
@@ -109,11 +110,17 @@ class InferenceServicer:
         return outcome
 
     async def PredictStream(self, _: object, context: Context) -> None:
-        call, engine = self._describe(context, "PredictStream"), self._engine
+        await self._stream(context, "PredictStream")
+
+    async def PredictBatch(self, _: object, context: Context) -> None:
+        await self._stream(context, "PredictBatch")
+
+    async def _stream(self, context: Context, method: str) -> None:
+        call, engine = self._describe(context, method), self._engine
         if refusal := self._make_room_for_a_stream():
             await abort(context, engine.refuse(refusal, call, monotonic()))
-        # Two batches ahead keep the model busy. Beyond that, flow control holds the caller back.
-        window = 2 * self._settings.max_batch
+        # A few batches ahead keep the model busy. Beyond that, flow control holds the caller back.
+        window = 4 * self._settings.max_batch
         stream = ServedStream(context, call, engine, self._uploads, window, self._tokens)
         self.streams.add(stream)
         try:
@@ -194,7 +201,7 @@ class InferenceServicer:
         timeout = context.time_remaining()
         return Call(
             method,
-            bulk=method == "PredictStream",
+            bulk=method in messages.FRAMINGS,
             deadline=None if timeout is None else monotonic() + timeout,
             encode=messages.ENCODERS[method],
             caller=identify(context, self._tokens) if self._audited else None,

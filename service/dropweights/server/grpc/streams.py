@@ -1,8 +1,9 @@
-"""One open `PredictStream`: reading only as fast as there is room, and answering in order."""
+"""One open `PredictStream` or `PredictBatch`: reading as fast as there is room, in order."""
 
 import asyncio
 from collections import deque
 from dataclasses import dataclass
+from itertools import takewhile
 from time import monotonic
 
 from dropweights.engine.core import Engine
@@ -11,10 +12,9 @@ from dropweights.engine.jobs import Call, Job
 from dropweights.errors import DropweightsError
 from dropweights.limits import MAX_REQUEST_ID
 from dropweights.server.authentication import Tokens, refusal
-from dropweights.server.grpc.messages import enqueue, parse, streamed_failure
+from dropweights.server.grpc.messages import FRAMINGS, enqueue
 from dropweights.server.grpc.status import Context
 from dropweights.server.uploads import Uploads
-from dropweights.v1 import inference_pb2 as pb
 
 _SEGMENTATIONS_AHEAD = 2
 
@@ -24,6 +24,10 @@ class _Item:
     request_id: str
     work: Job | DropweightsError
     weight: float
+
+    @property
+    def ready(self) -> bool:
+        return not isinstance(self.work, Job) or self.work.future.done()
 
 
 class ServedStream:
@@ -46,6 +50,7 @@ class ServedStream:
         self.writing_since: float | None = None
         self._context, self._call, self._engine = context, call, engine
         self._uploads, self._window, self._tokens = uploads, window, tokens
+        self._framing = FRAMINGS[call.method]
         self._items: deque[_Item] = deque()
         self._changed = asyncio.Event()
         self._ahead, self._open = 0.0, True
@@ -70,7 +75,7 @@ class ServedStream:
         try:
             while self._items or self._open:
                 if self._items:
-                    await self._write(self._items[0])
+                    await self._write()
                 else:
                     self._changed.clear()
                     await self._changed.wait()
@@ -79,14 +84,25 @@ class ServedStream:
             self._release_all()
         return self._ending
 
-    async def _write(self, item: _Item) -> None:
-        outcome = await item.work.future if isinstance(item.work, Job) else item.work
-        if isinstance(outcome, DropweightsError):
-            outcome = streamed_failure(outcome, item.request_id)
+    async def _write(self) -> None:
+        """The oldest item's outcome, with those after it that are ready and fit its message."""
+        if isinstance(oldest := self._items[0].work, Job):
+            await oldest.future
+        outcomes, size = [], 0
+        for item in takewhile(lambda it: it.ready, self._items):
+            outcome = item.work.future.result() if isinstance(item.work, Job) else item.work
+            if isinstance(outcome, DropweightsError):
+                outcome = self._framing.failure(outcome, item.request_id)
+            assert isinstance(outcome, bytes)
+            if (size := size + len(outcome)) > self._framing.joined_bytes and outcomes:
+                break
+            outcomes.append(outcome)
+        if not outcomes:  # It was abandoned meanwhile.
+            return
         self.writing_since = monotonic()
-        await self._context.write(outcome)
+        await self._context.write(b"".join(outcomes))
         self.writing_since = None
-        if self._items:
+        for _ in range(min(len(outcomes), len(self._items))):
             self._release(self._items.popleft())
         if not self._items:
             self.idle_since = monotonic()
@@ -130,16 +146,28 @@ class ServedStream:
         self.end(self._engine.refuse(error, self._call, monotonic()))
 
     async def _admit(self, content: bytes) -> None:
-        engine, received, request_id, weight = self._engine, monotonic(), "", 1.0
+        engine, received = self._engine, monotonic()
         try:
-            message = parse(pb.PredictStreamRequest, content).request
-            request_id = message.request_id[:MAX_REQUEST_ID]
-            await engine.admission.wait_for_bulk_place(len(content), lambda: not self._items)
-            if not self._open:
-                return
-            work = enqueue(engine, message, self._call, received)
+            for message in self._framing.requests(content):
+                try:
+                    await engine.admission.wait_until_bulk(len(content), self._may_admit)
+                    if not self._open:
+                        return
+                    work = enqueue(engine, message, self._call, received)
+                except DropweightsError as error:
+                    work = engine.refuse(error, self._call, received)
+                self._append(message.request_id[:MAX_REQUEST_ID], work)
         except DropweightsError as error:
-            work = engine.refuse(error, self._call, received)
+            self._append("", engine.refuse(error, self._call, received))
+        if not self._items:
+            self.idle_since = monotonic()
+
+    def _may_admit(self) -> bool:
+        has_place = self._engine.admission.has_bulk_place(alone=not self._items)
+        return not self._open or (has_place and self._ahead < self._window)
+
+    def _append(self, request_id: str, work: Job | DropweightsError) -> None:
+        weight = 1.0
         if isinstance(work, Job):
             served = work.served
             if not served.loaded or served.release.manifest.preprocessing.tiled:
