@@ -24,7 +24,7 @@ from dropweights.release.writer import check_may_follow
 from dropweights_export.graph.torch_export import explicit_graph
 from dropweights_export.graph.verification import verify
 from dropweights_export.nn.layers import describe_masks
-from dropweights_export.nn.networks import JoinedEnsemble, mirrored
+from dropweights_export.nn.networks import JoinedEnsemble
 from dropweights_export.recipes.schema import Recipe
 from dropweights_export.training.partition import is_held_out
 from dropweights_export.training.run import Run, best_ensemble, read_run
@@ -51,7 +51,7 @@ def export(
     if target:
         run = run.model_copy(update={"recipe": run.recipe.changed("referral", **dict(target))})
     recipe, data = run.recipe, data or run.data
-    ensemble = _served_ensemble(folder, run, others)
+    ensemble = _joined(folder, run, others) if others else best_ensemble(folder, run)
     notes = recipe.card_notes(notes)
     draft = draft_manifest(
         run, ensemble, precision, name=name or recipe.name, notes=notes, demonstration=demonstration
@@ -121,7 +121,7 @@ def _bound(ensemble: nn.Module, preprocessing: Preprocessing, passes: int, seed:
     return bind(explicit_graph(ensemble, preprocessing).SerializeToString(), masks)
 
 
-def _served_ensemble(folder: Path, run: Run, others: Sequence[Path]) -> nn.Module:
+def _joined(folder: Path, run: Run, others: Sequence[Path]) -> JoinedEnsemble:
     """Every run must have kept the same images out of training, or they could not certify."""
 
     def basis(it: Run) -> object:
@@ -136,9 +136,7 @@ def _served_ensemble(folder: Path, run: Run, others: Sequence[Path]) -> nn.Modul
                 "data, split, task, input rule, class weights and parent run"
             )
         ensembles.append(best_ensemble(other, record))
-    if run.recipe.serving.mirror:
-        ensembles += [mirrored(it) for it in ensembles]
-    return JoinedEnsemble(ensembles).eval() if len(ensembles) > 1 else ensembles[0]
+    return JoinedEnsemble(ensembles).eval()
 
 
 def _find_again(run: Run, examples: Sequence[Example], data: Path) -> dict[Role, list[Example]]:

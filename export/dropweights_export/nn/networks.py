@@ -46,17 +46,6 @@ class JoinedEnsemble(nn.Module):
         return torch.cat([ensemble(pixels) for ensemble in self.ensembles], dim=1)
 
 
-class _Mirror(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return x.flip(-1)
-
-
-def mirrored(ensemble: Ensemble) -> Ensemble:
-    """Copies of the members that see the image mirrored left to right, on the same shared part."""
-    members, shared = list(deepcopy(ensemble.members)), nn.Sequential(_Mirror(), ensemble.shared)
-    return Ensemble(members, shared, scaled=ensemble.scaled)
-
-
 def normalise(pixels: Tensor) -> Tensor:
     """About zero mean and unit spread, for scans that are mostly dark."""
     return pixels.float() * (4 / 255) - 1

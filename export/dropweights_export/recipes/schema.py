@@ -151,7 +151,6 @@ class Serving(Record):
     """`unfamiliar` is the share of familiar images that the novelty check may flag."""
 
     passes: int = Field(default=10, ge=2)
-    mirror: bool = False
     modalities: tuple[str, ...] = ()
     unfamiliar: Share = 0.015
 
@@ -247,8 +246,6 @@ class Recipe(Record):
                 "segmentation needs a [segmentation] table, the architecture brunet and a tiled "
                 "input rule such as robust-tile-2, and no other task takes any of them"
             )
-        if self.serving.mirror and (self.segmentation or not self.augmentation.flip):
-            raise ValueError("serving.mirror needs a classifier that trains with augmentation.flip")
         if self.segmentation:
             step, tile = 2 ** (len(self.network.widths) - 1), self.input.shape[1:]
             crop = self.segmentation.crop_shape(len(tile))

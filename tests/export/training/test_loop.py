@@ -150,17 +150,6 @@ def test_runs_on_the_same_split_export_as_one_ensemble(
         export(run_folder, tmp_path / "models", others=[tmp_path / "other"])
 
 
-def test_mirrored_members_read_the_mirrored_image(shapes, recipe, images, tmp_path):
-    recipe = recipe.changed("network", rates=[0, 0.3], shared_trunk=True)
-    recipe = recipe.changed("training", epochs=1).changed("serving", mirror=True)
-    train(recipe, shapes, read_examples(shapes), tmp_path / "run")
-    served = Predictor(export(tmp_path / "run", tmp_path / "models"))
-    pixels = served.prepare(images[0]).pixels[None]
-    plain, turned = (served.run(it).logits[0] for it in (pixels, pixels[..., ::-1].copy()))
-    assert plain[2] == pytest.approx(turned[0], abs=1e-4)
-    assert plain[2] != pytest.approx(plain[0], abs=1e-4)
-
-
 def test_a_device_that_is_absent_or_full_gets_a_plain_error(data, recipe, tmp_path):
     def exhaust(run, done):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
