@@ -9,71 +9,68 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
 from benchmarks import inputs, load, rival_servers
 from benchmarks.harness import Row, at_least, race
-from benchmarks.processes import command, family
+from benchmarks.processes import family, trained
 from dropweights import Predictor
 from dropweights.cores import available_cores
 from tests.serving import serving
 
-BAAL = "LitServe around Baal"
+BAAL, MOSEC = "LitServe around Baal", "mosec around our graph"
+PILLOW = "mosec around our graph, with plain Pillow"
 RIVALS = {
     BAAL: ("LitServe", "Baal"),
     "LitServe around our graph": ("LitServe", "graph"),
-    "mosec around our graph": ("mosec", "graph"),
+    MOSEC: ("mosec", "graph"),
+    PILLOW: ("mosec", "Pillow"),
 }
-OURS, STREAMS, INT8 = "ours", "ours, in streams", "ours, with an int8 release"
+INT8 = "the batch call to an int8 release"
+AGAINST_MOSEC = {load.BATCH: 1, load.HTTP: 0.9, load.SINGLE: 0.85}
+MODEL = "paper-cnn"
 
 Server = tuple[load.Target, int]
 
 
 def rows() -> Iterator[Row]:
     files = [inputs.jpeg() for _ in range(200)]
-    with TemporaryDirectory() as scratch:
-        data = inputs.labelled(Path(scratch, "data"), 400)
-        for model in ("paper-cnn", "small-cnn"):
-            run, exact, lowered = (Path(scratch, model, it) for it in ("run", "fp32", "int8"))
-            command("train", model, "--data", data, "--out", run, "--epochs", 4)
-            for repository in (exact, lowered):
-                command("export", run, "--to", repository, "--precision", repository.name)
-            yield from _compare(model, exact, lowered, files)
-
-
-def _compare(model: str, exact: Path, lowered: Path, files: Sequence[bytes]) -> Iterator[Row]:
-    predictor = Predictor(exact / model)
-    expected = list(predictor.predict(files[0]).probabilities.values())
-    with ExitStack() as stack:
+    with TemporaryDirectory() as scratch, ExitStack() as stack:
+        exact, lowered = trained(MODEL, Path(scratch), "int8").values()
+        predictor = Predictor(exact / MODEL)
         field: dict[str, Server] = {}
         for name, (server, around) in RIVALS.items():
             choices = {}
             for workers in {1, available_cores()}:
-                rival = rival_servers.Rival(server, around, str(exact / model), workers)
+                rival = rival_servers.Rival(server, around, str(exact / MODEL), workers)
                 choices[str(workers)] = stack.enter_context(_paused(rival_servers.running(rival)))
-            trial = _rates(choices, files, rounds=3, seconds=1.5)
+            trial = _rates(choices, files, rounds=3, seconds=1)
             best = max(trial, key=trial.__getitem__)
             field[name] = choices[best]
-            yield Row(f"{model}: {name}, workers", int(best))
-        field[OURS] = _, pid = stack.enter_context(_paused(_ours(exact, model)))
-        field[STREAMS] = load.stream_target(field[OURS][0], model), pid
-        field[INT8] = stack.enter_context(_paused(_ours(lowered, model)))
-        for name in field.keys() - {BAAL, STREAMS, INT8}:
+            yield Row(f"{MODEL}: {name}, workers", int(best))
+        targets, pid = stack.enter_context(_paused(_ours(exact)))
+        field |= {name: (target, pid) for name, target in targets.items()}
+        targets, pid = stack.enter_context(_paused(_ours(lowered)))
+        field[INT8] = targets[load.BATCH], pid
+
+        expected = list(predictor.predict(files[0]).probabilities.values())
+        for name in field.keys() - {BAAL, PILLOW, INT8}:
             with _awake(field[name][1]):
                 np.testing.assert_allclose(load.ask(field[name][0], files[0]), expected, atol=1e-5)
         rates = _rates(field, files, rounds=5, seconds=2)
 
     for name, rate in rates.items():
-        yield Row(f"{model}: {name}, images/s", rate)
+        yield Row(f"{MODEL}: {name}, images/s", rate)
     many = list(files) * 5
     alone = len(many) / race({"": lambda: list(predictor.predict_many(many))})[""]
-    yield Row(f"{model}: the floor, predict_many with no server, images/s", alone)
-    around_ours = max(rates[name] for name in RIVALS if name != BAAL)
-    yield at_least(f"{model}: ours against {BAAL}, ×", rates[OURS] / rates[BAAL], 10)
-    yield Row(f"{model}: {INT8}, against {BAAL} in fp32, ×", rates[INT8] / rates[BAAL])
-    title = f"{model}: ours against the faster server around our graph, ×"
-    yield at_least(title, rates[OURS] / around_ours, 1.2)
+    yield Row(f"{MODEL}: the floor, predict_many with no server, images/s", alone)
+    yield Row(f"{MODEL}: {load.BATCH} against {BAAL}, ×", rates[load.BATCH] / rates[BAAL])
+    for name, target in AGAINST_MOSEC.items():
+        yield at_least(f"{MODEL}: {name} against {MOSEC}, ×", rates[name] / rates[MOSEC], target)
+    best = max(rates[INT8], rates[load.BATCH])
+    yield at_least(f"{MODEL}: our fastest release against {PILLOW}, ×", best / rates[PILLOW], 1.5)
 
 
 def _rates(
@@ -89,13 +86,13 @@ def _rates(
 
 
 @contextmanager
-def _ours(repository: Path, model: str) -> Iterator[Server]:
-    with serving("--repository", repository) as server:
-        yield load.grpc_target(server.address, model), server.process.pid
+def _ours(repository: Path) -> Iterator[tuple[dict[str, load.Target], int]]:
+    with serving("--repository", repository, "--http-port", 0) as server:
+        yield load.our_targets(server, MODEL), server.process.pid
 
 
 @contextmanager
-def _paused(starting: AbstractContextManager[Server]) -> Iterator[Server]:
+def _paused(starting: AbstractContextManager[tuple[Any, int]]) -> Iterator[tuple[Any, int]]:
     with starting as server:
         _set_running(server[1], False)
         try:

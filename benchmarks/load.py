@@ -1,21 +1,23 @@
 """One load generator for gRPC and HTTP servers. libcurl speaks both, and takes little of a core."""
 
-import base64
 import json
+import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from io import BytesIO
 from itertools import cycle, islice
 
 import pycurl
-from google.protobuf.message import Message
 
 from dropweights.v1 import inference_pb2 as pb
+from tests.serving import Server
 
 IN_FLIGHT = 64
 """Images that await their answer."""
-_STREAM = 16
+_BATCH_IMAGES = 16
+SINGLE, BATCH, HTTP = "single gRPC calls", "the batch call", "HTTP"
+_GRPC = "application/grpc"
 PREDICT = "/dropweights.v1.InferenceService/Predict"
 
 
@@ -28,58 +30,77 @@ class Target:
     body: Callable[[bytes], bytes]
     probabilities: Callable[[bytes], list[float]]
     images_per_call: int = 1
+    frame: Callable[[bytes], bytes] = bytes
+    """Makes one call's message of its files' bodies."""
     mark: bytes = b"classification"
     """What each answer holds, and no failure does. A failed gRPC call has status 200 too."""
 
 
+def our_targets(server: Server, model: str) -> dict[str, Target]:
+    """Of a server that has an HTTP port."""
+    return {
+        SINGLE: grpc_target(server.address, model),
+        BATCH: batch_target(server.address, model),
+        HTTP: http_target(f"http://{server.http_address}/v1/models/{model}:predict"),
+    }
+
+
 def grpc_target(address: str, model: str) -> Target:
     def body(file: bytes) -> bytes:
-        return _framed(pb.PredictRequest(model=model, image=file))
+        return pb.PredictRequest(model=model, image=file).SerializeToString()
 
     def probabilities(reply: bytes) -> list[float]:
         return [it.probability for it in pb.PredictResponse.FromString(reply[5:]).classes]
 
-    return Target(f"http://{address}{PREDICT}", "application/grpc", body, probabilities)
+    return Target(f"http://{address}{PREDICT}", _GRPC, body, probabilities, frame=_framed)
 
 
-def stream_target(unary: Target, model: str) -> Target:
-    """The same server. Each call is a stream of several images."""
-
+def batch_target(address: str, model: str) -> Target:
     def body(file: bytes) -> bytes:
-        return _framed(pb.PredictStreamRequest(request={"model": model, "image": file}))
+        batch = pb.PredictBatchRequest(requests=[{"model": model, "image": file}])
+        return batch.SerializeToString()
 
-    return replace(unary, url=f"{unary.url}Stream", body=body, images_per_call=_STREAM)
+    def probabilities(reply: bytes) -> list[float]:
+        (outcome,) = pb.PredictBatchResponse.FromString(reply[5:]).outcomes
+        return [it.probability for it in outcome.response.classes]
+
+    url = f"http://{address}{PREDICT}Batch"
+    return Target(url, _GRPC, body, probabilities, _BATCH_IMAGES, _framed)
 
 
-def _framed(message: Message) -> bytes:
-    return message.ByteSize().to_bytes(5) + message.SerializeToString()
+def _framed(message: bytes) -> bytes:
+    return len(message).to_bytes(5) + message
 
 
-def http_target(url: str, *, as_json: bool) -> Target:
-    def body(file: bytes) -> bytes:
-        return json.dumps({"image": base64.b64encode(file).decode()}).encode() if as_json else file
-
+def http_target(url: str) -> Target:
     def probabilities(reply: bytes) -> list[float]:
         return list(json.loads(reply)["probabilities"].values())
 
-    kind = "application/json" if as_json else "application/octet-stream"
-    return Target(url, kind, body, probabilities)
+    return Target(url, "application/octet-stream", bytes, probabilities)
 
 
 def ask(target: Target, file: bytes) -> list[float]:
     caller = _caller(target)
-    caller.setopt(pycurl.POSTFIELDS, target.body(file))
+    caller.setopt(pycurl.POSTFIELDS, target.frame(target.body(file)))
     reply = caller.perform_rb()
-    _check(target, reply)
+    _check(target, reply, 1)
     return target.probabilities(reply)
 
 
+def send_all(target: Target, files: Sequence[bytes]) -> None:
+    drive(target, files, math.inf, images=len(files))
+
+
 def drive(
-    target: Target, files: Sequence[bytes], seconds: float, in_flight: int = IN_FLIGHT
+    target: Target,
+    files: Sequence[bytes],
+    seconds: float,
+    in_flight: int = IN_FLIGHT,
+    images: float = math.inf,
 ) -> tuple[int, float]:
     """The answers to callers who each send a file as soon as they have one, and the time taken.
 
-    Sending stops after `seconds`, and the clock when all is answered. Any failure is raised.
+    Sending stops after `seconds` or `images`, and the clock when all is answered. A failure raises.
     """
     bodies, multi = cycle([target.body(file) for file in files]), pycurl.CurlMulti()
     replies: dict[pycurl.Curl, BytesIO] = {}
@@ -87,7 +108,8 @@ def drive(
     def send(caller: pycurl.Curl) -> None:
         replies[caller] = BytesIO()
         caller.setopt(pycurl.WRITEDATA, replies[caller])
-        caller.setopt(pycurl.POSTFIELDS, b"".join(islice(bodies, target.images_per_call)))
+        content = b"".join(islice(bodies, target.images_per_call))
+        caller.setopt(pycurl.POSTFIELDS, target.frame(content))
         multi.add_handle(caller)
 
     answered, start = 0, time.perf_counter()
@@ -99,10 +121,11 @@ def drive(
         if failed:
             raise pycurl.error(*failed[0][1:])
         for caller in done:
-            _check(target, replies.pop(caller).getvalue())
+            _check(target, replies.pop(caller).getvalue(), target.images_per_call)
             multi.remove_handle(caller)
             answered += target.images_per_call
-            if time.perf_counter() - start < seconds:
+            sent = answered + len(replies) * target.images_per_call
+            if sent < images and time.perf_counter() - start < seconds:
                 send(caller)
         if not done:
             multi.select(1 if multi.timeout() < 0 else multi.timeout() / 1000)
@@ -115,7 +138,7 @@ def _caller(target: Target) -> pycurl.Curl:
     caller.setopt(pycurl.PROXY, "")
     caller.setopt(pycurl.TIMEOUT, 60)
     headers = [f"Content-Type: {target.content_type}", "Expect:"]
-    if target.content_type == "application/grpc":
+    if target.content_type == _GRPC:
         caller.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE)
         caller.setopt(pycurl.PIPEWAIT, True)
         headers.append("TE: trailers")
@@ -123,6 +146,6 @@ def _caller(target: Target) -> pycurl.Curl:
     return caller
 
 
-def _check(target: Target, reply: bytes) -> None:
-    if reply.count(target.mark) < target.images_per_call:
+def _check(target: Target, reply: bytes, images: int) -> None:
+    if reply.count(target.mark) < images:
         raise pycurl.error(f"no answer from {target.url}: {reply[:200]!r}")

@@ -1,23 +1,26 @@
 """LitServe and mosec with batching on, around Baal or around our bound graph.
 
-All of them decode and compute the measures with our code, so only the server and the model differ.
+All get the file as the body, and compute the measures with our code. They decode with our code
+too, so that only the server and the model differ, except for the one that is around `Pillow`.
 """
 
-import base64
 import os
 import socket
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from io import BytesIO
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Annotated, Any
 
 import litserve
 import mosec
 import numpy as np
 import psutil
 import pycurl
+from fastapi import Body
+from PIL import Image
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from benchmarks.inputs import jpeg
@@ -25,6 +28,7 @@ from benchmarks.load import Target, ask, http_target
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.backends.protocol import Outputs
 from dropweights.cores import available_cores
+from dropweights.inputs import ModelInput
 from dropweights.prediction import Prediction
 from dropweights.predictor import Predictor
 from dropweights.release.repository import find_release
@@ -56,7 +60,7 @@ def running(rival: Rival) -> Iterator[tuple[Target, int]]:
     """Its address and its process."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    target = http_target(f"http://127.0.0.1:{port}/predict", as_json=rival.server == "LitServe")
+    target = http_target(f"http://127.0.0.1:{port}/predict")
     settings = {_VARIABLE: to_json(asdict(rival)).decode(), "OMP_NUM_THREADS": str(rival.threads)}
     command = [sys.executable, "-m", __name__, "--address", "127.0.0.1", "--port", port]
 
@@ -87,10 +91,17 @@ class _Model:
         backend = EmbeddedBackend(release.graph(BOUND_GRAPH), rival.threads)
         self.predictor = Predictor(release, backend=backend)
         self._run = self._baal() if rival.around == "Baal" else self.predictor.run
+        self._prepare = self._with_pillow if rival.around == "Pillow" else self.predictor.prepare
 
     def __call__(self, files: Sequence[bytes]) -> list[Prediction]:
-        inputs = [self.predictor.prepare(file) for file in files]
+        inputs = [self._prepare(file) for file in files]
         return self.predictor.answer(inputs, [False] * len(inputs), run=self._run)
+
+    def _with_pillow(self, file: bytes) -> ModelInput:
+        rule = self.predictor.manifest.preprocessing
+        image = Image.open(BytesIO(file)).convert("L" if rule.channels == 1 else "RGB")
+        resized = image.resize((rule.size, rule.size), Image.Resampling.BILINEAR)
+        return ModelInput(np.atleast_3d(resized).transpose(2, 0, 1))
 
     def _baal(self) -> Any:
         """The same architecture, in its faster layout. It is spared the novelty features."""
@@ -117,8 +128,8 @@ class _LitApi(litserve.LitAPI):
     def setup(self, device: str) -> None:
         self.model = _Model()
 
-    def decode_request(self, request) -> bytes:
-        return base64.b64decode(request["image"])
+    def decode_request(self, request: Annotated[bytes, Body()]) -> bytes:
+        return request
 
     def predict(self, files: list[bytes]) -> list[Prediction]:
         return self.model(files)

@@ -3,9 +3,13 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from statistics import median
+
+import nibabel
+import numpy as np
 
 from benchmarks import inputs, load
 from benchmarks.harness import Row, at_least, at_most, race
@@ -33,7 +37,7 @@ def rows() -> Iterator[Row]:
 def _embedded(files: Sequence[bytes]) -> Iterator[Row]:
     predictor, request = Predictor(MODEL), pb.PredictRequest(model=MODEL, image=files[0])
     with (
-        serving() as server,
+        serving("--http-port", 0) as server,
         echoing() as (address, _),
         Client(server.address) as client,
         Client(address) as other,
@@ -50,10 +54,20 @@ def _embedded(files: Sequence[bytes]) -> Iterator[Row]:
         added = (taken["over gRPC"] - taken["in Python"]) / taken["as a bare echo"]
         yield at_most("what gRPC adds to a lone call, against the echo, ×", added, 3)
 
-        unary = load.grpc_target(server.address, MODEL)
-        for target in (unary, load.stream_target(unary, MODEL)):
-            load.drive(target, files, seconds=3)
-        yield at_most("peak memory under load, MB", peak_megabytes(server.process.pid), 400)
+        for name, target in load.our_targets(server, MODEL).items():
+            answered, seconds = load.drive(target, files, seconds=4)
+            yield Row(f"{MODEL} through {name}, images/s", answered / seconds)
+        cells = inputs.encoded(inputs.cells(256), "PNG")
+        crop = nibabel.Nifti1Image(inputs.scene(35, 50 * 35).reshape(35, 50, 35), np.eye(4))
+        loads = {MODEL: files, "nuclei": [cells], "hippocampus": [crop.to_bytes()]}
+        with ThreadPoolExecutor() as pool:
+            for driven in [
+                pool.submit(load.drive, _marked(server.address, name), sent, 4, 8)
+                for name, sent in loads.items()
+            ]:
+                driven.result()
+        peak = peak_megabytes(server.process.pid)
+        yield at_most("peak memory with every bundled model under load, MB", peak, 450)
 
 
 def _on_triton(files: Sequence[bytes]) -> Iterator[Row]:
@@ -81,12 +95,15 @@ def _on_triton(files: Sequence[bytes]) -> Iterator[Row]:
             yield at_most("Triton: serving again after it is back, worst of 3, s", worst, 3)
 
 
+def _marked(address: str, model: str) -> load.Target:
+    """Any answer names its model, as an echo does. A failed call's reply does not."""
+    return replace(load.grpc_target(address, model), mark=model.encode())
+
+
 def _cpu(address: str, pid: int, files: Sequence[bytes]) -> float:
     """The CPU seconds that a server and its children spend on one request."""
-    # An echo has no answer, but both replies name the model, which a failed call's does not.
-    target = replace(load.grpc_target(address, MODEL), mark=MODEL.encode())
     start = cpu_seconds(pid)
-    answered, _ = load.drive(target, files, 1.5, _CALLERS)
+    answered, _ = load.drive(_marked(address, MODEL), files, 1.5, _CALLERS)
     return (cpu_seconds(pid) - start) / answered
 
 

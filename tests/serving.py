@@ -44,8 +44,8 @@ class Server:
 
 
 @contextmanager
-def serving(*arguments, **popen):
-    command = [*COMMAND, "serve", "--port", "0", "--metrics-port", "0", *map(str, arguments)]
+def serving(*arguments, program=COMMAND, **popen):
+    command = [*program, "serve", "--port", "0", "--metrics-port", "0", *map(str, arguments)]
     with (
         NamedTemporaryFile("a") as log,
         subprocess.Popen(
