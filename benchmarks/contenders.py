@@ -31,12 +31,10 @@ def papers_loop(subject: Subject, device: str, dtype: torch.dtype) -> Contender:
     return run
 
 
-def ours(
-    subject: Subject, device: str, precision: Precision = "fp32", float_stages: int = 0
-) -> Contender:
+def ours(subject: Subject, device: str, precision: Precision) -> Contender:
     """The graph that export writes, in the backend that serves it, with all of its outputs."""
     from dropweights.backends.embedded import EmbeddedBackend
-    from dropweights.quantization.precision import to_fp16, to_int8
+    from dropweights.quantization.precision import to_fp16
     from dropweights.release.binding import bind
     from dropweights_export.graph.torch_export import explicit_graph
 
@@ -44,8 +42,6 @@ def ours(
     masks = {name: mask.numpy() for name, mask in subject.masks.items()}
     if precision == "fp16":
         explicit = to_fp16(explicit)
-    if precision == "int8":
-        explicit = to_int8(explicit, masks, [subject.pixels(2).numpy()], (float_stages,))
     backend = EmbeddedBackend(bind(explicit, masks).bound, device=device)
     return lambda pixels: torch.from_numpy(backend.run(pixels.numpy()).logits)
 

@@ -8,14 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from benchmarks import inputs, load, rival_servers
 from benchmarks.harness import Row, at_least, race
-from benchmarks.processes import family, trained
+from benchmarks.processes import family
+from benchmarks.releases import trained
 from dropweights import Predictor
 from dropweights.cores import available_cores
 from tests.serving import serving
@@ -37,8 +37,8 @@ Server = tuple[load.Target, int]
 
 def rows() -> Iterator[Row]:
     files = [inputs.jpeg() for _ in range(200)]
-    with TemporaryDirectory() as scratch, ExitStack() as stack:
-        exact, lowered = trained(MODEL, Path(scratch), "int8").values()
+    with trained(MODEL, "int8") as made, ExitStack() as stack:
+        exact, lowered = made.repositories.values()
         predictor = Predictor(exact / MODEL)
         field: dict[str, Server] = {}
         for name, (server, around) in RIVALS.items():

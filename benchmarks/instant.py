@@ -7,14 +7,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 from benchmarks import inputs, load
 from benchmarks.harness import Row, at_least, race
-from benchmarks.processes import trained
+from benchmarks.releases import trained
 from dropweights import Predictor, cli
 from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.backends.protocol import Outputs
@@ -28,8 +26,8 @@ COMMAND = [sys.executable, "-m", "benchmarks.instant"]
 
 def rows() -> Iterator[Row]:
     files = [inputs.jpeg() for _ in range(1000)]
-    with TemporaryDirectory() as scratch:
-        repository = trained(MODEL, Path(scratch))["fp32"]
+    with trained(MODEL) as made:
+        repository = made.repositories["fp32"]
         predictor = Predictor(repository / MODEL)
         with serving("--repository", repository, "--http-port", 0, program=COMMAND) as server:
             targets = load.our_targets(server, MODEL)

@@ -4,7 +4,7 @@ Both drop the inputs of the masked layers, which is cheaper than dropping weight
 has no weight masks, and Baal's give T identical passes under its cache.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import deepcopy
 
 import torch
@@ -16,57 +16,57 @@ from torch_uncertainty.methods import mc_dropout
 
 from benchmarks.subjects import Contender, Subject
 from dropweights_export.nn.layers import DropWeights
-from dropweights_export.nn.networks import normalise
+from dropweights_export.nn.networks import Ensemble, normalise
 
 LAYOUTS = {"channels first": torch.contiguous_format, "channels last": torch.channels_last}
 
 Sampler = Callable[[Tensor], Tensor]
-"""One member's passes, [batch, passes, classes]."""
+"""The passes of one member or several, [batch, members, passes, classes]."""
 
 
-def baal(subject: Subject) -> dict[str, Contender]:
-    def sampler(member: nn.Module) -> Sampler:
-        cached = MCCachingModule(MCDropoutModule(member)).eval()
+def baal(subject: Subject, dtype: torch.dtype = torch.float32) -> dict[str, Contender]:
+    """Its cache spans the whole ensemble, so a trunk that the members share runs once."""
+
+    def sampler(ensemble: nn.Module) -> Sampler:
+        cached = MCCachingModule(MCDropoutModule(ensemble)).eval()
         wrapper = ModelWrapper(cached, TrainingArgs(use_cuda=False, replicate_in_memory=False))
         return lambda x: wrapper.predict_on_batch(x, iterations=subject.passes).mT
 
     return {
-        f"cached, {name}": _ensemble([sampler(it) for it in _members(subject, layout)], layout)
+        f"cached, {name}": _fed(sampler(_with_dropout(subject, layout, dtype)), layout, dtype)
         for name, layout in LAYOUTS.items()
     }
 
 
-def torch_uncertainty(subject: Subject) -> dict[str, Contender]:
-    def sampler(member: nn.Module, on_batch: bool) -> Sampler:
-        model = mc_dropout(member, subject.passes, on_batch=on_batch).eval()
-        return lambda x: model(x).unflatten(0, (subject.passes, -1)).transpose(0, 1)
+def torch_uncertainty(subject: Subject, dtype: torch.dtype) -> dict[str, Contender]:
+    def sampler(ensemble: nn.Module, on_batch: bool) -> Sampler:
+        model = mc_dropout(ensemble, subject.passes, on_batch=on_batch).eval()
+        return lambda x: model(x).unflatten(0, (subject.passes, -1)).movedim(0, 2)
 
     return {
-        f"{'one batch' if on_batch else 'loop'}, {name}": _ensemble(
-            [sampler(member, on_batch) for member in _members(subject, layout)], layout
+        f"{'one batch' if on_batch else 'loop'}, {name}": _fed(
+            sampler(_with_dropout(subject, layout, dtype), on_batch), layout, dtype
         )
         for name, layout in LAYOUTS.items()
         for on_batch in (True, False)
     }
 
 
-def _members(subject: Subject, layout: torch.memory_format) -> list[nn.Module]:
+def _with_dropout(subject: Subject, layout: torch.memory_format, dtype: torch.dtype) -> nn.Module:
     def plain(layer: nn.Module) -> list[nn.Module]:
         return [nn.Dropout(layer.rate), layer.layer] if isinstance(layer, DropWeights) else [layer]
 
-    shared = subject.ensemble.shared
-    return [
-        deepcopy(nn.Sequential(shared, *(part for layer in member for part in plain(layer)))).to(
-            memory_format=layout
-        )
+    members = [
+        nn.Sequential(*(part for layer in member for part in plain(layer)))
         for member in subject.members
     ]
+    ensemble = Ensemble(members, subject.ensemble.shared, scaled=True)
+    return deepcopy(ensemble).eval().to(dtype=dtype, memory_format=layout)
 
 
-def _ensemble(samplers: Sequence[Sampler], layout: torch.memory_format) -> Contender:
+def _fed(sample: Sampler, layout: torch.memory_format, dtype: torch.dtype) -> Contender:
     @torch.inference_mode()
     def run(pixels: Tensor) -> Tensor:
-        x = normalise(pixels).to(memory_format=layout)
-        return torch.stack([sample(x) for sample in samplers], dim=1)
+        return sample(normalise(pixels).to(dtype, memory_format=layout)).float()
 
     return run

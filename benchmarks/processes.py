@@ -9,7 +9,6 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import inputs
 from tests.serving import COMMAND
 
 _ECHO = """
@@ -55,16 +54,6 @@ def command(*arguments: object) -> float:
                 peak = max(peak, peak_megabytes(it.pid))
     assert not it.returncode, ended.result()[1]
     return peak
-
-
-def trained(model: str, folder: Path, *precisions: str) -> dict[str, Path]:
-    """A repository for each precision, of a recipe that is trained briefly on made-up images."""
-    data, run = inputs.labelled(folder / "data", 400), folder / "run"
-    command("train", model, "--data", data, "--out", run, "--epochs", 4)
-    repositories = {name: folder / name for name in ("fp32", *precisions)}
-    for name, repository in repositories.items():
-        command("export", run, "--to", repository, "--precision", name)
-    return repositories
 
 
 def family(pid: int) -> list[psutil.Process]:

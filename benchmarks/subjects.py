@@ -1,9 +1,10 @@
-"""The networks that are timed. Their weights are random, which does not change their speed."""
+"""The networks that are timed. Random weights, where they have them, do not change their speed."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import cycle
-from typing import cast
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,9 @@ from dropweights.imaging.preprocessing import Preprocessing
 from dropweights_export.nn.layers import DropWeights, masked_layers
 from dropweights_export.nn.networks import Ensemble, build_ensemble
 from dropweights_export.recipes.schema import load_recipe
+
+if TYPE_CHECKING:
+    from dropweights.release.store import Release
 
 CLASSES = 4
 
@@ -56,6 +60,16 @@ def built_in(name: str) -> Subject:
     torch.manual_seed(0)
     recipe = load_recipe(name)
     return _subject(name, build_ensemble(recipe, CLASSES), recipe.input, recipe.serving.passes)
+
+
+def of_run(folder: Path, release: "Release") -> Subject:
+    """A run's weights, under the masks of a release that was exported from it."""
+    from dropweights_export.training.run import best_ensemble, read_run  # The GPU trial lacks it.
+
+    ensemble, manifest = best_ensemble(folder, read_run(folder)), release.manifest
+    masks = {name: torch.from_numpy(mask) for name, mask in release.masks().items()}
+    ensemble.requires_grad_(False)
+    return Subject(manifest.name, ensemble, manifest.preprocessing, manifest.passes, masks)
 
 
 def resnet(*, shared: bool) -> Subject:
