@@ -110,6 +110,13 @@ def test_nifti_scaling_byte_order_units_and_extensions(kind):
     np.testing.assert_allclose(scan.geometry.spacing, (4, 2, 2), rtol=1e-6)
 
 
+@pytest.mark.parametrize("axes", ["RAS", "PIL", "SLA"])
+def test_a_nifti_file_of_one_slice_is_one_slice_in_any_axis_order(tmp_path, axes):
+    sagittal = placed((1, 1, 1), (0, 90, 0))
+    series = one_series(write_nifti(tmp_path / "a.nii", VOLUME[:1], sagittal, axes))
+    assert (len(series.slices), series.fault) == (1, "one_slice")
+
+
 def test_each_slice_keeps_its_own_rescale(tmp_path):
     slices, slopes = dicom_slices(VOLUME, RescaleIntercept=-5), [1, 1, 1, 0.5, 2, 1]
     for dataset, slope in zip(slices, slopes, strict=True):
@@ -147,7 +154,7 @@ def test_unusable_nifti_files_are_refused_by_name(tmp_path):
 @settings(max_examples=150)
 @given(st.lists(st.tuples(st.integers(4, 351), st.integers(0, 255)), min_size=1, max_size=6))
 def test_a_damaged_nifti_header_is_read_or_refused(changes):
-    content = bytearray(nifti_bytes(VOLUME, placed(), compress=False))
+    content = bytearray(gzip.decompress(nifti_bytes(VOLUME, placed())))
     for place, value in changes:
         content[place] = value
     try:
@@ -187,7 +194,7 @@ def test_limits_are_kept_without_reading_voxels(tmp_path):
 
 
 def test_no_more_is_inflated_than_the_header_describes():
-    content = gzip.compress(nifti_bytes(VOLUME, placed(), compress=False) + bytes(2**26), 1)
+    content = gzip.compress(gzip.decompress(nifti_bytes(VOLUME, placed())) + bytes(2**26), 1)
     tracemalloc.start()
     scan = read(content)
     peak = tracemalloc.get_traced_memory()[1]

@@ -72,6 +72,8 @@ def test_values_that_vary_within_one_stack_do_not_split_it(tmp_path):
     ("heights", "thicknesses", "fault", "cause"),
     [
         ([0, 3, 6, 12, 15], [3] * 5, "missing_slices", "missing"),
+        ([0, 3, 9, 15, 24], [3] * 5, "missing_slices", "missing"),
+        ([0, 3, 4, 7, 10], [3] * 5, "uneven_spacing", "uneven"),
         ([0, 3, 3, 6, 9], [3] * 5, "repeated_positions", "duplicate"),
         ([0, 3, 6, 10, 14], [3] * 5, "uneven_spacing", "uneven"),
         ([0, 2, 4, 9, 14], [2, 2, 2, 5, 5], "uneven_spacing", "uneven"),

@@ -44,7 +44,7 @@ def nifti_series(name: str, source: Source, limits: Limits) -> Series:
         header, shape = _read_header(stream, limits)
         with np.errstate(all="ignore"):
             affine = _affine(header)
-    axis = 0 if affine is None or shape[0] == 1 else _slice_axis(affine, header.get_dim_info()[2])
+    axis = shape.index(1) if 1 in shape else _slice_axis(affine, header.get_dim_info()[2])
     width, height = (side for other, side in enumerate(shape) if other != axis)
     check_size(width, height, limits)
     check_extent(shape[axis], shape, limits)
@@ -76,15 +76,15 @@ def read_nifti(
     return stored, identity if unscaled else line(slope, intercept)
 
 
-def nifti_bytes(array: Array, affine: Affine, compress: bool = True) -> bytes:
-    """A file of [k, j, i], or of [classes, k, j, i] with the classes as its fourth dimension."""
+def nifti_bytes(array: Array, affine: Affine) -> bytes:
+    """A .nii.gz of [k, j, i], or of [classes, k, j, i] with the classes as its fourth axis."""
     placed = (_RAS @ affine)[:, _REVERSED]
     image = Nifti1Image(array.T, placed, dtype=array.dtype)
     image.set_sform(placed, "scanner")
     if not is_tilted(affine, array.shape[-3:]):  # The other form of the affine holds no shear.
         image.set_qform(placed, "scanner")
     image.header.set_xyzt_units("mm")
-    return gzip.compress(image.to_bytes(), 1, mtime=0) if compress else image.to_bytes()
+    return gzip.compress(image.to_bytes(), 1, mtime=0)
 
 
 def is_tilted(affine: Affine, shape: tuple[int, ...]) -> bool:
@@ -143,11 +143,13 @@ def _affine(header: Any) -> Affine | None:
     return affine if usable else None
 
 
-def _slice_axis(affine: Affine, stated: int | None) -> int:
+def _slice_axis(affine: Affine | None, stated: int | None) -> int:
     """The same planes in the patient, whichever order the file gives its axes.
 
     They are the thickest ones. Among equals, they are those that the header names, or else axial.
     """
+    if affine is None:
+        return 0
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     thickest = np.flatnonzero(spacing > 0.99 * spacing.max()).tolist()
     if stated is not None and 2 - stated in thickest:

@@ -139,10 +139,15 @@ def _grid(frames: Frames) -> tuple[Affine | None, Fault | None]:
 
 
 def _has_hole(gaps: list[float], thicknesses: list[float]) -> bool:
-    """Whether a gap has room for another slice. The usual gap may change with the thickness."""
+    """Whether a gap has room for another slice. The usual gap may change with the thickness.
+
+    It is the median. Where most slices are missing that is itself a hole, so it is capped by the
+    smallest gap, or by the thickness if slabs overlap.
+    """
     pairs = list(zip(thicknesses, thicknesses[1:], gaps, strict=False))
     usual: dict[float, float] = {}
     for thickness in set(thicknesses):
         own = [gap for a, b, gap in pairs if a == b == thickness and gap > _SAME_PLACE]
-        usual[thickness] = median_low(own) if own else thickness or np.inf
+        stated = thickness or np.inf
+        usual[thickness] = min(median_low(own), max(min(own), stated)) if own else stated
     return any(gap > 1.75 * max(usual[a], usual[b]) for a, b, gap in pairs)

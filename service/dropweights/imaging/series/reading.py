@@ -25,11 +25,11 @@ T = TypeVar("T")
 _GROUP = 16  # So many slices are decoded ahead of their reader.
 _PROBE = np.arange(-(2**15), 2**16, 257.0)
 _FAULTS: dict[Fault, str] = {
-    "missing_slices": "slices are missing from the series; export all of it",
+    "missing_slices": "slices are missing from the series; export the whole series",
     "repeated_positions": "the series has duplicate slices at one position; export one stack",
     "uneven_spacing": "the series has uneven slice spacing; export an evenly spaced reconstruction",
     "no_geometry": "the series gives no position, orientation or spacing; export it with them",
-    "one_slice": "the series has only one slice; give the whole series",
+    "one_slice": "the series has only one slice, so it is no volume; give the whole series",
 }
 
 
@@ -63,7 +63,7 @@ def read_volume(series: Series, limits: Limits = DEFAULT_LIMITS, shear: bool = F
     from dropweights.imaging.series.nifti import is_tilted, read_nifti
 
     if series.affine is None:
-        raise ImageError(f"{_FAULTS[series.fault or 'no_geometry']}, as a 3D model needs a grid")
+        raise ImageError(_FAULTS[series.fault or "no_geometry"])
     if not shear and is_tilted(series.affine, series.shape):
         raise ImageError(
             "the series has gantry tilt, so its axes are not perpendicular; "

@@ -75,8 +75,8 @@ def one_series(
             raise ImageError("there is no series here; give DICOM images or a NIfTI file")
         if len(found.series) > 1:
             raise ImageError(
-                f"the files hold {len(found.series)} series, stacks or echoes; "
-                "give those of one, as find_series or `predict --series` sorts them"
+                f"the files hold {len(found.series)} series, stacks or echoes; give the files of "
+                "only one, or let `predict --series` or find_series separate them"
             )
         (source,) = found.series
     check_extent(len(source.slices), source.shape, limits)
