@@ -81,6 +81,12 @@ def test_a_stack_is_written_whole_or_frame_by_frame(cells_repository, tmp_path):
     assert np.array_equal(whole.get_fdata().T, frames)
     assert np.array_equal(whole.affine, nibabel.load(path).affine)
 
+    respelled = tmp_path / ".." / tmp_path.name / path.name
+    for way in (["--series", respelled], ["--frame", 2, path]):
+        assert CliRunner().invoke(app, list(map(str, [*command, *way]))).exit_code == 0
+    assert [it.name for it in tmp_path.glob("*.mask.nii.gz")] == ["scan.mask.nii.gz"]
+    assert json.loads((tmp_path / "scan-2.answer.json").read_text())["frame"] == 2
+
 
 def test_a_3d_model_answers_series_without_being_asked(
     organs, organs_repository, volume_segmenter, tmp_path

@@ -18,7 +18,7 @@ AFFINE = placed((2, 1, 1), (5, 0, 10))
 
 def saved(answer, sources, output):
     files = ResultFiles(output, find_series(sources).series, True, None, DEFAULT_LIMITS)
-    return [files.save(answer(series))[2] for series in files.sources()]
+    return [files.save(answer(series))[1] for series in files.sources()]
 
 
 def test_nifti_results_lie_on_the_sources_grid_and_replace_only_themselves(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from dropweights.errors import DropweightsError, ImageError
+from dropweights.errors import DeadlineError, DropweightsError, ImageError, OverloadedError
 from dropweights.imaging.series.search import find_series
 from dropweights.imaging.series.stack import Series
 from dropweights.imaging.sources import FrameOf
@@ -34,13 +34,13 @@ def answer_frames(
 def _as_slices(
     file: Path, whole: Callable[[Series], Prediction], limits: Limits
 ) -> Sequence[Prediction]:
-    """Nothing if the file is no series or has a bad frame. Each frame is then tried alone."""
+    """Nothing if the file is no series or fails as one. Each frame is then tried alone."""
     try:
         by_frame = {
             place.frame or 0: answer
             for series in find_series([file], limits).series
             for place, answer in zip(series.slices, whole(series).slices or (), strict=True)
         }
-    except ImageError:
+    except (ImageError, OverloadedError, DeadlineError):
         return []
     return [by_frame[frame] for frame in sorted(by_frame)]

@@ -155,7 +155,7 @@ def predict(
 
             results = ResultFiles(output, chosen.sources, panel, number, limits, more)
             saved = zip(chosen.names, map(results.save, ask(results.sources())), strict=True)
-            named = ((name, answer, written) for name, (_, answer, written) in saved)
+            named = ((name, *result) for name, result in saved)
         else:
             named = zip(chosen.names, ask(chosen.sources), strict=True)
         show = print_json if json else print_table

@@ -1,7 +1,7 @@
 """What the paths on a command line stand for: images, frames or series."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,16 +70,37 @@ def _series(files: Sequence[Path], names: Sequence[str], limits: Limits) -> Chos
     from dropweights.imaging.series.search import NoSeriesError, find_series
 
     found, named = find_series(files, limits), set(map(Path, names))
-    skipped, failed = found.skipped, list[tuple[Name, DropweightsError]]()
+    skipped, unread = found.skipped, dict[Path, DropweightsError]()
     for file, error in found.failed:
-        if isinstance(error, NoSeriesError) and isinstance(file, Path) and file not in named:
+        assert isinstance(file, Path)
+        if isinstance(error, NoSeriesError) and file not in named:
             skipped.append((file, "neither DICOM nor NIfTI"))
         else:
-            failed.append((str(file), error))
+            unread[file] = error
     report_skips(skipped)
-    if not (found.series or failed):
+    if not (found.series or unread):
         raise InputError(f"there is no DICOM or NIfTI series in {', '.join(names)}")
-    return Chosen(found.series, list(map(_place, found.series)), failed)
+    incomplete = _incomplete(found.series, unread)
+    whole = [it for it in found.series if it not in incomplete]
+    failed = [(str(file), error) for file, error in unread.items()]
+    refusal = ImageError(
+        "a file in the series' folder cannot be read, and may be one of its slices; "
+        "export that file again, or remove it"
+    )
+    failed += [(_place(it), refusal) for it in found.series if it in incomplete]
+    return Chosen(whole, list(map(_place, whole)), failed)
+
+
+def _incomplete(found: Sequence["Series"], unread: Iterable[Path]) -> set["Series"]:
+    """The stacks of a folder's only DICOM series, if a file that may be DICOM failed there."""
+    beside: dict[Path, set[Series]] = {
+        file.parent: set() for file in unread if not file.name.lower().endswith((".nii", ".nii.gz"))
+    }
+    for series in (it for it in found if len(it.sources) > 1):
+        for folder in beside.keys() & {it.parent for it in series.sources if isinstance(it, Path)}:
+            beside[folder].add(series)
+    alone = (its for its in beside.values() if len({it.name.split("#")[0] for it in its}) == 1)
+    return set().union(*alone)
 
 
 def _place(series: "Series") -> str:

@@ -57,14 +57,11 @@ class ResultFiles(Generic[Source]):
 
     def save(
         self, answer: Prediction | DropweightsError
-    ) -> tuple[str, Prediction | DropweightsError, dict[str, Path]]:
-        """The source's name, its answer without the maps, which are large, and its files."""
+    ) -> tuple[Prediction | DropweightsError, dict[str, Path]]:
+        """The answer without its maps, which are large, and its files."""
         source, state = self._drawn.popleft()
-        part = [source.name] if isinstance(source, Series) else []
-        name = part[0] if part else _namesake(source)
-        frame = source.frame if isinstance(source, FrameOf) else None
         if not isinstance(answer, Prediction):
-            return str(name), answer, {}
+            return answer, {}
         if not ((found := answer.segmentation) or self._more):
             raise InputError(
                 f"{answer.model} classifies, so it has no masks; leave out --output, or add --dicom"
@@ -73,10 +70,13 @@ class ResultFiles(Generic[Source]):
         try:
             writers |= self._more(source, answer) if self._more else {}
         except ImageError as error:
-            return str(name), error, {}
+            return error, {}
         if found and self._panel:
             panel = self._draw(found, source)
             writers[endings.PANEL] = lambda to: panel.save(to, "PNG", compress_level=1)
+        # A NIfTI series is named by its path as it was typed, which must not change the stamp.
+        part = [source.name if source.header else "NIfTI"] if isinstance(source, Series) else []
+        frame = source.frame if isinstance(source, FrameOf) else None
         with suppress(OSError):
             first, *others = _files(source)
             stamp = stamp_of(
@@ -84,17 +84,16 @@ class ResultFiles(Generic[Source]):
             )
         # The panel and the stamp read the file again, and must find the image that was answered.
         if not stamp or _state(source) != state:
-            return str(name), ImageError("the file changed while it was read; run again"), {}
-        written = self._folder.save(_namesake(source), stamp, answer.json_form(), writers, frame)
-        return str(name), replace(answer, segmentation=found and replace(found, maps={})), written
+            return ImageError("the file changed while it was read; run again"), {}
+        record = ({} if self._frame is None else {"frame": self._frame}) | answer.json_form()
+        written = self._folder.save(_namesake(source), stamp, record, writers, frame)
+        return replace(answer, segmentation=found and replace(found, maps={})), written
 
     def _draw(self, found: Segmentation, source: Path | FrameOf | Series) -> Image.Image:
         """A server may decode more than this machine will. The panel then lacks the image."""
         scan = None
         with suppress(DropweightsError):
-            if isinstance(source, FrameOf):
-                scan = decode(source, limits=self._limits)
-            elif isinstance(source, Series) or found.mask.ndim == 3:
+            if isinstance(source, Series):
                 scan = read_volume(one_series(source, self._limits), self._limits, shear=True)
             else:
                 scan = decode(source, frame=self._frame, limits=self._limits)
