@@ -19,6 +19,7 @@ from dropweights.evaluation.evaluators import evaluator_of
 from dropweights.evaluation.report.verdict import judge
 from dropweights.evaluation.segmentation.panels import case_panels
 from dropweights.evaluation.segmentation.scoring import score_masks
+from dropweights.limits import Limits
 from dropweights.prediction import MapName
 from dropweights.tasks.registry import task_of
 from tests.cells import write_cells
@@ -140,6 +141,14 @@ def test_panels_hold_the_image_only_on_request(segmenter, tmp_path):
     scored = score_masks(segmenter, site(tmp_path, 1))
     (plain,), (shown,) = (case_panels(segmenter, scored, tmp_path, it).values() for it in (0, 1))
     assert [int.from_bytes(png[16:20]) // 212 for png in (plain, shown)] == [5, 6]
+
+
+def test_a_case_whose_maps_are_past_the_limit_is_drawn_without_them(segmenter, tmp_path):
+    scored = score_masks(segmenter, site(tmp_path, 1))
+    pixels = int(scored.observed["areas"][0, 0].sum())
+    limited = Predictor(segmenter.release, limits=Limits(max_answer_bytes=pixels))
+    (png,) = case_panels(limited, scored, tmp_path).values()
+    assert int.from_bytes(png[16:20]) // 212 == 3
 
 
 def test_the_command_lists_bad_masks_and_keeps_names_as_text(cells, cells_repository, tmp_path):

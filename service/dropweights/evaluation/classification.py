@@ -13,14 +13,14 @@ from dropweights.evaluation.overview import (
     MISTAKES,
     SCATTER_POINTS,
     Columns,
-    encodable,
+    case_name,
     no_valid_score,
     overview,
-    relative,
     reliability,
 )
 from dropweights.evaluation.results import Evaluation, Mistake
 from dropweights.evaluation.scoring import Scored
+from dropweights.segmentation.output_folder import encodable
 from dropweights.tasks.registry import task_of
 from dropweights.uncertainty.measures import Flags, Floats, Indices, MeasureName, measure
 
@@ -133,7 +133,7 @@ def analyse(scored: Scored, root: Path) -> ClassificationResults:
         reliability=reliability(p, truth, groups[finite]),
         confident_errors=[
             Mistake(
-                file=relative(scored.examples[finite[index]].path, root),
+                file=case_name(scored.examples[finite[index]], root),
                 truth=truths[finite[index]],
                 predicted=classes[predicted[finite[index]]],
                 probability=float(served[index]),

@@ -15,9 +15,9 @@ from dropweights.evaluation.intervals import Estimate, share
 from dropweights.evaluation.overview import (
     MISTAKES,
     Columns,
+    case_name,
     no_valid_score,
     overview,
-    relative,
     reliability,
 )
 from dropweights.evaluation.results import Evaluation, Mistake
@@ -85,7 +85,7 @@ def analyse(scored: Scored, root: Path) -> MultiLabelResults:
     def mistake(row: int, index: int) -> Mistake:
         given, said = assessment.labels[row, index], (f"no {classes[index]}", classes[index])
         return Mistake(
-            file=relative(scored.examples[row].path, root),
+            file=case_name(scored.examples[row], root),
             truth=said[1 - given],
             predicted=said[given],
             probability=float(_both(p[row, index])[given]),

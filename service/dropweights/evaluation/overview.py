@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from os.path import normpath
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,6 +21,7 @@ from dropweights.evaluation.results import Bin, Failure
 from dropweights.evaluation.scoring import Scored
 from dropweights.evaluation.shift import find_shifts
 from dropweights.prediction import Reason
+from dropweights.segmentation.output_folder import encodable
 from dropweights.uncertainty.measures import Floats, Indices
 
 SCATTER_POINTS = 2000
@@ -85,15 +87,16 @@ def no_valid_score() -> InputError:
 def _failure(example: Example, why: str, root: Path) -> Failure:
     for path in filter(None, (example.mask, example.path)):
         why = why.replace(str(path), relative(path, root))
-    return Failure(relative(example.path, root), encodable(why))
+    frame = "" if example.frame is None else f"frame {example.frame}: "
+    return Failure(relative(example.path, root), frame + encodable(why))
+
+
+def case_name(example: Example, root: Path) -> str:
+    frame = "" if example.frame is None else f", frame {example.frame}"
+    return relative(example.path, root) + frame
 
 
 def relative(path: Path, root: Path) -> str:
     """The folders above the data set can name people, so a file outside it keeps only its name."""
-    path, root = path.absolute(), root.absolute()
+    path, root = (Path(normpath(it.absolute())) for it in (path, root))
     return encodable(path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name)
-
-
-def encodable(text: str) -> str:
-    """File names can hold bytes that are not text."""
-    return text.encode(errors="backslashreplace").decode()

@@ -53,6 +53,9 @@ def _conclusions(view: Presentation[Any], warned: bool) -> Iterator[tuple[Tone, 
     # A conformal level holds only on average, so it counts when it is broken and not otherwise.
     limits = [check for check in r.checks if not check.conformal]
     missed = {name: it for name, it in r.misses.items() if it.mostly_missed}
+    if r.certificate.per_series and not r.certificate.certified:
+        advice = "Calibrate on this site's own labelled series, then evaluate on other patients."
+        yield "bad", "This release is not certified for series, so it refers every one.", advice
     if not r.certificate.certified:
         yield "bad", "This release is not certified, so it refers every image.", _CALIBRATE
     for check in (it for it in limits if it.status == "broken"):

@@ -11,9 +11,9 @@ from dropweights.evaluation.intervals import Estimate, ratio, share
 from dropweights.evaluation.overview import (
     SCATTER_POINTS,
     Columns,
+    case_name,
     no_valid_score,
     overview,
-    relative,
 )
 from dropweights.evaluation.results import Bin
 from dropweights.evaluation.segmentation.objects import IOU_THRESHOLDS
@@ -135,7 +135,7 @@ def extremes(scored: ScoredMasks, root: Path) -> tuple[dict[int, Case], dict[int
 
     def case(row: int) -> Case:
         return Case(
-            file=relative(scored.examples[row].path, root),
+            file=case_name(scored.examples[row], root),
             iou=float(_iou(dice[row])),
             dice=float(dice[row]),
             judged_dice=float(judged[row]),

@@ -4,6 +4,7 @@ from io import BytesIO
 from pathlib import Path
 
 from dropweights.datasets.label_maps import read_mask
+from dropweights.errors import ImageTooLargeError
 from dropweights.evaluation.segmentation.analysis import extremes
 from dropweights.evaluation.segmentation.results import Case
 from dropweights.evaluation.segmentation.scoring import ScoredMasks
@@ -27,7 +28,10 @@ def case_panels(
 
     def draw(row: int) -> bytes:
         example = scored.examples[row]
-        found = predictor.predict(example.source, maps=("aleatoric", "epistemic")).segmentation
+        try:
+            found = predictor.predict(example.source, maps=("aleatoric", "epistemic")).segmentation
+        except ImageTooLargeError:  # The mask alone fits the limit, since it was scored.
+            found = predictor.predict(example.source).segmentation
         assert found
         truth = read_mask(example, found.mask.shape, len(manifest.classes))
         if found.affine is None:
