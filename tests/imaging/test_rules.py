@@ -154,3 +154,14 @@ def test_any_shape_gives_model_input(rule, shape):
 def test_options_that_do_not_fit_the_rule_are_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         Preprocessing(size=32, **options)
+
+
+@pytest.mark.parametrize("crop", [None, "body"])
+@pytest.mark.parametrize(("dtype", "channels"), [(np.uint8, 1), (np.uint8, 3), (np.uint16, 1)])
+def test_a_large_image_gives_the_input_of_its_small_twin(crop, dtype, channels):
+    y, x = np.ogrid[-1:1:300j, -1:1:250j]
+    small = (200 * (x**2 + y**2 < 0.6) * (1 + np.sin(5 * x + 3 * y) / 4)).astype(dtype)
+    small = np.dstack([small, small // 2, small // 3]) if channels == 3 else small
+    rule = Preprocessing(size=64, channels=channels, crop=crop)
+    large = prepare(small.repeat(4, axis=0).repeat(4, axis=1), rule).pixels
+    assert np.abs(large.astype(int) - prepare(small, rule).pixels).mean() < 3

@@ -1,5 +1,6 @@
 """The input rules: from a scan to model input."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -15,6 +16,7 @@ from dropweights.imaging.scan import Scan
 
 _LARGE = 2**20  # Above this many pixels, whole blocks are averaged before the filter runs.
 _REDUCING_GAP = 2.0
+_KEPT_SIZES = 3  # Of the target, so that a crop of a third still has its resolution.
 
 
 def regridding_for(scan: Scan, rule: Preprocessing) -> Regridding:
@@ -69,6 +71,8 @@ def _robust(scan: Scan, rule: Preprocessing) -> Image.Image:
     """Turn upright, crop, stretch between percentiles, and resize."""
     regridding = regridding_for(scan, rule)
     levels = regridding.picture(scan.behind_shutter(_fine_levels(scan, grey=rule.channels == 1)))
+    if not rule.tiled and math.prod(levels.shape[:2]) > _LARGE:
+        levels = _block_means(levels, min(levels.shape[:2]) // (_KEPT_SIZES * rule.size))
     if rule.crop:
         whole = Image.fromarray(robust_stretch(levels, sparse=False))
         left, top, right, bottom = body_box(whole if whole.mode == "L" else whole.convert("L"))
@@ -83,6 +87,17 @@ def _robust(scan: Scan, rule: Preprocessing) -> Image.Image:
     width, height = (max(1, round(side * size / max(image.size))) for side in image.size)
     left, top = (width - size) // 2, (height - size) // 2
     return _resized(image, (width, height), rule).crop((left, top, left + size, top + size))
+
+
+def _block_means(levels: Array, side: int) -> Array:
+    """Over squares of `side` pixels. Pillow's `reduce` does not take 16 bits."""
+    if side < 2:
+        return levels
+    height, width = (length - length % side for length in levels.shape[:2])
+    rows = levels[:height, :width].reshape(height // side, side, -1).sum(axis=1, dtype=np.float32)
+    rows = rows.reshape(len(rows), width, *levels.shape[2:])
+    means = np.asarray(sum(rows[:, start::side] for start in range(side)) / side**2)
+    return means if levels.dtype.kind == "f" else means.round().astype(levels.dtype)
 
 
 def _fine_levels(scan: Scan, grey: bool) -> Array:
