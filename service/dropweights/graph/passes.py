@@ -41,8 +41,12 @@ def expand_passes(model: onnx.ModelProto) -> None:
     one_pass = graph.output[0].name
     members, *rest = expansion.shapes[one_pass][1:]
     new = expansion.new
-    by_pass = new.reshape(expansion.widened(one_pass), [-1], expansion.passes, [members, *rest])
-    new.add("Transpose", by_pass, perm=[0, 2, 1, *range(3, 3 + len(rest))], name="logits")
+    long = expansion.widened(one_pass)
+    if members == 1:  # A transposition would only copy.
+        new.add("Identity", new.reshape(long, [-1, 1], expansion.passes, rest), name="logits")
+    else:
+        by_pass = new.reshape(long, [-1], expansion.passes, [members, *rest])
+        new.add("Transpose", by_pass, perm=[0, 2, 1, *range(3, 3 + len(rest))], name="logits")
 
     graph.output[0].CopyFrom(
         helper.make_tensor_value_info(
@@ -85,6 +89,8 @@ class _Expansion:
     def visit(self, node: onnx.NodeProto) -> None:
         if node.domain == MARKER_DOMAIN:
             self._masked_layer(node)
+        elif self._adds_a_shortcut(node):
+            self._add_to_each_pass(node)
         elif self._masked.intersection(node.output):
             self._copy(node, list(node.output))
         else:
@@ -109,6 +115,26 @@ class _Expansion:
         copy.output[:] = outputs
         copy.name = outputs[0]
         self.new.nodes.append(copy)
+
+    def _adds_a_shortcut(self, node: onnx.NodeProto) -> bool:
+        """Whether it sums a masked and an unmasked map of one shape, with a row for each image."""
+        if node.op_type != "Add" or sum(name in self._masked for name in node.input) != 1:
+            return False
+        return all(
+            name in self._activations
+            and self._axes.get(name) == (0, 1)
+            and self.shapes[name] == self.shapes.get(node.output[0])
+            for name in node.input
+        )
+
+    def _add_to_each_pass(self, node: onnx.NodeProto) -> None:
+        """By broadcasting, since T copies of a volume take longer to write than to add."""
+        new, rest = self.new, self.shapes[node.output[0]][1:]
+        terms = [
+            new.reshape(name, [-1], self.passes if name in self._masked else [1], [math.prod(rest)])
+            for name in node.input
+        ]
+        new.add("Reshape", new.add("Add", *terms), [-1, *rest], name=node.output[0])
 
     def _repeat(self, name: str) -> str:
         new, shape, (axis, _) = self.new, self.shapes[name], self._axes[name]
