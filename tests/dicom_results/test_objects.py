@@ -169,6 +169,7 @@ def test_uids_follow_from_the_release_and_the_images_alone():
     assert len(set(first)) == 4
     assert uids(ACCEPTED, mr_series(1, ImageComments="rewritten")[::-1]) == first
     assert not set(first) & set(uids(ACCEPTED, mr_series(1, 4)))
+    assert not set(first) & set(uids(ACCEPTED, mr_series(1, StudyInstanceUID="1.2.3")))
     assert not set(first) & set(uids(replace(ACCEPTED, release="cd" * 32), mr_series(1)))
 
 

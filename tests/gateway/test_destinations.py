@@ -9,7 +9,7 @@ from pydicom import uid
 from pynetdicom import build_context
 
 from dropweights.errors import UnavailableError
-from dropweights.gateway.destinations import RefusedError, destination_of
+from dropweights.gateway.destinations import RefusedError, connect
 from dropweights.gateway.settings import GatewaySettings
 from tests.dicom_results.answers import ACCEPTED, objects
 from tests.gateway.nodes import Pacs, free_port
@@ -27,7 +27,7 @@ def report(tmp_path_factory):
 def outcome(path, **given):
     settings = GatewaySettings(model="shapes", spool="spool", **given)
     try:
-        with destination_of(settings)(settings) as send:
+        with connect(settings) as send:
             send(path)
     except (RefusedError, UnavailableError) as error:
         return type(error)

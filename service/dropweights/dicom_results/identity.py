@@ -28,7 +28,12 @@ class Reference:
 
     @classmethod
     def of_report(cls, release: str, series: Series) -> "Reference":
-        frames = (f"{it.header and it.header.instance_uid}:{it.frame or 0}" for it in series.slices)
+        """A PACS that moves images to another study may leave them their own UIDs."""
+        frames = (
+            f"{header.study_uid}:{header.series_uid}:{header.instance_uid}:{it.frame or 0}"
+            for it in series.slices
+            if (header := it.header)
+        )
         return cls(derived_uid(release, *sorted(frames)))
 
     @property

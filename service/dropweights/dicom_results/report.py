@@ -8,12 +8,7 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
 from dropweights.dicom_results import wording
-from dropweights.dicom_results.identity import (
-    MANUFACTURER,
-    REPORT_CLASS,
-    Reference,
-    derived_uid,
-)
+from dropweights.dicom_results.identity import MANUFACTURER, REPORT_CLASS, Reference, derived_uid
 from dropweights.dicom_results.result import Result, own_code
 from dropweights.errors import printable
 from dropweights.prediction import Uncertainty, Volume

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dropweights.errors import printable
 from dropweights.prediction import Finding, Prediction, Volume
 
+DEMONSTRATION_MARK = "DEMONSTRATION"
+"""The first word of the Series Description of every object of a demonstration release."""
 RESEARCH = "Research software, not a medical device. Every study still needs a reader."
 DEMONSTRATION = "DEMONSTRATION: this release is only an example. Do not use it for patient care."
 REFERRED = "REFERRED TO A READER: no result is given. This does not mean normal."
@@ -29,7 +31,7 @@ def short(text: str, most: int = 64) -> str:
 
 def marked(answer: Prediction, text: str) -> str:
     """A description that a list of series can cut short without losing the warning."""
-    return short(f"{'DEMONSTRATION' if answer.certificate.demonstration else 'RESEARCH'} {text}")
+    return short(f"{DEMONSTRATION_MARK if answer.certificate.demonstration else 'RESEARCH'} {text}")
 
 
 def series_description(answer: Prediction, kind: str) -> str:

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from math import prod
 from pathlib import Path
+from typing import cast
 
 from dropweights.dicom_results.identity import Reference
 from dropweights.dicom_results.objects import result_objects
@@ -15,9 +17,14 @@ from dropweights.gateway.metrics import GatewayMetrics
 from dropweights.gateway.models import Model, Served
 from dropweights.gateway.settings import GatewaySettings
 from dropweights.gateway.spool import Record, Spool
+from dropweights.imaging.dicom.attributes import Attributes, read_facts
+from dropweights.imaging.dicom.parsing import SAFE_REACH, read_header
 from dropweights.imaging.eligibility import Eligibility
+from dropweights.imaging.header import Header
+from dropweights.imaging.quiet import quiet
 from dropweights.imaging.series.search import find_series
 from dropweights.imaging.series.stack import Series
+from dropweights.limits import Limits
 from dropweights.prediction import MapName
 
 _BYTES_PER_VOXEL = 5
@@ -81,14 +88,17 @@ class Answering:
             raise fault
 
     def _eligible(self, key: str, files: list[Path], served: Served) -> Iterator[Series]:
-        found = find_series([files[0].parent], self._settings.limits)
+        found = find_series([files[0].parent], limits := self._settings.limits)
         stacks = [part for stack in found.series for part in _cases(stack)]
         rules = [_failed_rule(served, it) for it in stacks]
-        if found.failed and not (rules and all(rules)):
-            error = found.failed[0][1]  # The stack that lacks this file would be answered wrongly.
+        headers = (_header_of(cast(Path, file), limits) for file, _ in found.failed)
+        unread = list(map(_rules(served).failed_rule, headers))
+        # An eligible stack that lacks one of these files would be answered wrongly.
+        if found.failed and not all(rules or unread):
+            error = found.failed[0][1]
             raise type(error)(f"{len(found.failed)} of {len(files)} files cannot be read: {error}")
         if not stacks:
-            self._note(key, "left_out", rule="not_an_image")
+            self._note(key, "left_out", rule=unread[0] if unread else "not_an_image")
         for stack, rule in zip(stacks, rules, strict=True):
             if rule:
                 self._note(key, "left_out", rule=rule)
@@ -123,13 +133,24 @@ def _changed(record: Record, **values: object) -> Record:
     return record.model_copy(update={**values, "finished": None})
 
 
+def _rules(served: Served) -> Eligibility:
+    """A format 1 release has no rule but the modality, and a PACS sends localisers unasked."""
+    rules = served.eligibility
+    bare = rules == Eligibility.only_modalities(rules.modalities)
+    return Eligibility(modalities=rules.modalities) if bare else rules
+
+
 def _failed_rule(served: Served, stack: Series) -> str | None:
     flat = served.reads_volumes and (len(stack.slices) == 1 or stack.fault == "no_geometry")
-    rules = served.eligibility
-    # A format 1 release has no rule but the modality, and a PACS sends localisers unasked.
-    if rules == Eligibility.only_modalities(rules.modalities):
-        rules = Eligibility(modalities=rules.modalities)
-    return rules.failed_rule(stack.header) or ("not_a_volume" if flat else None)
+    return _rules(served).failed_rule(stack.header) or ("not_a_volume" if flat else None)
+
+
+def _header_of(file: Path, limits: Limits) -> Header | None:
+    """Of a file whose pixels cannot be read, such as a video. It may show that none are needed."""
+    with suppress(Exception), quiet(), file.open("rb") as stream:
+        if parsed := read_header(stream, limits, SAFE_REACH):
+            return read_facts(Attributes(parsed.dataset, 0), parsed.dataset.file_meta)
+    return None
 
 
 def _cases(stack: Series) -> list[Series]:

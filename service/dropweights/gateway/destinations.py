@@ -4,7 +4,6 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Protocol
 
 from pydicom import dcmread, uid
 from pynetdicom import AE
@@ -14,7 +13,7 @@ from dropweights.credentials import read_token
 from dropweights.dicom_results.identity import IMPLEMENTATION_UID, SOP_CLASSES
 from dropweights.errors import DropweightsError, UnavailableError
 from dropweights.gateway.disk import write_whole
-from dropweights.gateway.settings import GatewaySettings, Peer
+from dropweights.gateway.settings import GatewaySettings
 
 _CONNECT_SECONDS = 10
 _PASSING_HTTP = (401, 403, 404, 407, 408, 425, 429)
@@ -27,16 +26,12 @@ class RefusedError(DropweightsError):
     """The destination will not take this object, however often it is asked."""
 
 
-class Destination(Protocol):
-    def __call__(self, settings: GatewaySettings, /) -> AbstractContextManager[Send]:
-        """Connect. A `Send` returns once the file is safe there.
+def connect(settings: GatewaySettings) -> AbstractContextManager[Send]:
+    """A `Send` returns once the file is safe at the destination.
 
-        It raises `RefusedError`, or else `UnavailableError` if trying later may help.
-        """
-
-
-def destination_of(settings: GatewaySettings) -> Destination:
-    return _folder if settings.output else _c_store if settings.peer else _stow_rs
+    It raises `RefusedError`, or else `UnavailableError` if trying later may help.
+    """
+    return (_folder if settings.output else _c_store if settings.peer else _stow_rs)(settings)
 
 
 @contextmanager
@@ -55,7 +50,7 @@ def _folder(settings: GatewaySettings) -> Iterator[Send]:
 @contextmanager
 def _c_store(settings: GatewaySettings) -> Iterator[Send]:
     peer, tls, own = settings.peer, settings.sending_tls(), AE(settings.ae_title)
-    assert isinstance(peer, Peer)
+    assert peer
     own.implementation_class_uid = uid.UID(IMPLEMENTATION_UID)
     own.implementation_version_name = None
     own.connection_timeout = min(_CONNECT_SECONDS, settings.stall_timeout)

@@ -56,10 +56,8 @@ async def run(settings: GatewaySettings, on_listening: Callable[[Listening], Non
         loop.add_signal_handler(number, stop.set)
 
     async with AsyncExitStack() as stopping:
-        spool, schedule = (
-            stopping.enter_context(Spool.owned(settings.spool)),
-            Schedule(_LONGEST_PAUSE),
-        )
+        spool = stopping.enter_context(Spool.owned(settings.spool))
+        schedule = Schedule(_LONGEST_PAUSE)
         model, registry = await _open_model(settings, stopping)
         metrics = GatewayMetrics(registry)
         answering = Answering(settings, spool, model, metrics)

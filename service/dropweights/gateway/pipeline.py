@@ -1,13 +1,17 @@
 """What happens to a series on each of its turns: it is answered, delivered, and later deleted."""
 
 import logging
+from pathlib import Path
 from threading import Lock
 from time import monotonic, time
 
+from pydicom import dcmread
+
 from dropweights import errors
+from dropweights.dicom_results.wording import DEMONSTRATION_MARK
 from dropweights.errors import DropweightsError, UnavailableError
 from dropweights.gateway.answering import Answering
-from dropweights.gateway.destinations import RefusedError, destination_of
+from dropweights.gateway.destinations import RefusedError, connect
 from dropweights.gateway.metrics import GatewayMetrics
 from dropweights.gateway.schedule import Schedule
 from dropweights.gateway.settings import GatewaySettings
@@ -39,7 +43,7 @@ class Pipeline:
     ) -> None:
         self._settings, self._spool, self._schedule = settings, spool, schedule
         self._answering, self._metrics = answering, metrics
-        self._destination, self._silent_until = destination_of(settings), 0.0
+        self._silent_until = 0.0
         self._failed: set[str] = set()
         self._said: dict[str, float] = {}
         self._failing = Lock()
@@ -96,11 +100,12 @@ class Pipeline:
             return []
         began = monotonic()
         if began < self._silent_until:
-            raise UnavailableError("the destination has just timed out")
+            raise UnavailableError("the destination timed out a moment ago")
         try:
-            with self._destination(self._settings) as send:
+            with connect(self._settings) as send:
                 for path in unsent:
                     try:
+                        self._check_allowed(path)
                         send(path)
                     except RefusedError as refusal:
                         refusals.append(refusal)
@@ -117,6 +122,16 @@ class Pipeline:
         if not refusals:
             _log.info("delivered its results", extra={"series": key, "objects": len(unsent)})
         return refusals
+
+    def _check_allowed(self, result: Path) -> None:
+        """A trial may have left results in the spool, before the gateway was given a real PACS."""
+        if not self._settings.allow_demonstration:
+            made = dcmread(result, stop_before_pixels=True, specific_tags=["SeriesDescription"])
+            if made.SeriesDescription.startswith(DEMONSTRATION_MARK):
+                raise RefusedError(
+                    "its unsent results are those of a demonstration release; "
+                    "discard the series, or give --allow-demonstration"
+                )
 
     def _expire(self, key: str, stamp: str) -> float | None:
         record = self._spool.record(key)

@@ -118,7 +118,10 @@ class GatewaySettings(ObservedSettings):
             )
         encrypted = bool(self.send_ca if peer else url.scheme == "https")
         if (self.send_ca or self.send_cert) and not encrypted:
-            raise ValueError("--send-cert needs --send-ca, and with a URL they need https")
+            raise ValueError(
+                "--send-ca and --send-cert apply only to a destination with TLS: "
+                "an https URL, or AE@HOST:PORT together with --send-ca"
+            )
         if self.send_token_file and not web:
             raise ValueError("--send-token-file needs a URL for --send")
         host = peer.host if peer else url.hostname
