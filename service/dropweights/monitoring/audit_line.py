@@ -7,19 +7,9 @@ from pydantic_core import to_json
 from dropweights.engine.jobs import Job
 from dropweights.imaging.header import scanner_name
 from dropweights.monitoring.drift.observer import ranked
-from dropweights.monitoring.identifiers import (
-    AuditKey,
-    Kind,
-    patient_of,
-    scanner_of,
-)
+from dropweights.monitoring.feedback.log import Limits
+from dropweights.monitoring.identifiers import AuditKey, Kind, patient_of, scanner_of
 from dropweights.prediction import Prediction
-
-_LIMITS = (
-    *("certified", "alpha", "delta", "miss_caps", "sensitivity", "dice_floor"),
-    *("uncertified_findings", "per_series", "demonstration"),
-)
-"""As much of the certificate as it takes to check it, so that a report needs only the log."""
 
 
 def audit_line(time: str, job: Job, prediction: Prediction, key: AuditKey | None) -> bytes:
@@ -49,7 +39,7 @@ def audit_line(time: str, job: Job, prediction: Prediction, key: AuditKey | None
         "decision": prediction.decision,
         "reasons": prediction.reasons,
         "failed_rule": prediction.failed_rule,
-        "limits": {name: value for name in _LIMITS if (value := getattr(summary, name))},
+        "limits": {name: it for name in Limits.__struct_fields__ if (it := getattr(summary, name))},
     }
     if findings := prediction.findings:
         record["accepted_findings"] = [k for k, it in findings.items() if it.decision == "accept"]

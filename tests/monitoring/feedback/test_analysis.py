@@ -57,6 +57,17 @@ def test_a_patients_case_is_a_random_image_of_their_first_day(tmp_path):
     assert counts(report(tmp_path, lines, labels(400)))[SELECTIVE] == (errors, cases)
 
 
+def test_a_series_that_late_slices_completed_counts_by_its_last_answer(tmp_path):
+    def answer(patient, hour, *said, **fields):
+        time = f"2027-01-{1 + hour // 24:02}T{hour % 24:02}:00:00Z"
+        return line(patient, *said, time=time, series_hash=f"series {patient}", **fields)
+
+    gap = {"accept": False, "reasons": ["ineligible"]}
+    lines = [answer(0, 9, **gap), answer(0, 30, "normal")]
+    lines += [answer(1, 9), answer(1, 10, "normal"), answer(1, 30)]
+    assert counts(report(tmp_path, lines, labels(2))) == {SELECTIVE: (2, 2)}
+
+
 def test_a_bad_month_breaks_the_limit_and_a_bad_scanner_warns(tmp_path):
     good = [line(n, scanner="b") for n in range(1000)]
     rows = labels(1000) + labels(40, wrong=20, start=1000)
@@ -113,10 +124,16 @@ def test_findings_are_checked_one_by_one_in_each_layout(tmp_path):
         ("patient_id,label", ["0,Mass|Edema", "1,mass", "2,No Finding"]),
         ("patient_id,label", ["0,mass", "0,edema", "1,mass", "2,No Finding"]),
         ("patient_id,mass,edema", ["0,1,1", "1,1,0", "2,0,0"]),
+        ("patient_id,mass,edema", ["0,1,", "0,,1", "1,1,0", "2,0,", "2,,0"]),
     ):
         assert counts(report(tmp_path, lines, rows, header)) == expected
-    with pytest.raises(InputError, match="join several findings"):
-        report(tmp_path, lines, ["0,mass; edema"])
+    for header, rows, complaint in (
+        ("patient_id,label", ["0,mass; edema"], "join several findings"),
+        ("patient_id,mass,edema", ["0,1,1", "0,0,1"], "line 3 gives a case a second"),
+        ("patient_id,finding,Present", ["0,mass,0", "0,edema,1"], "has a column 'Present'"),
+    ):
+        with pytest.raises(InputError, match=complaint):
+            report(tmp_path, lines, rows, header)
 
 
 def test_a_mask_is_judged_by_its_dice(tmp_path):
@@ -127,6 +144,7 @@ def test_a_mask_is_judged_by_its_dice(tmp_path):
     lines = [line(n, **own) for n in range(4)]
     found = report(tmp_path, lines, ["0;0,9", "1;79%", "2;0.8", "3;"], "patient_id;Dice tumour")
     assert counts(found) == {SELECTIVE: (1, 3), ("miss", "tumour"): (1, 3)}
+    assert "have a Dice below 0.8" in judge(found, {}).terms[0]
     with pytest.raises(InputError, match="give a column 'dice'"):
         report(tmp_path, lines, labels(2))
 

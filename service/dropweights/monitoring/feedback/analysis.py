@@ -55,6 +55,12 @@ def monitor(
     )
 
 
+def _flags(said: Said) -> tuple[bool, bool, bool]:
+    """Whether the answer was accepted, was eligible, and was referred for a shift."""
+    eligible = _INELIGIBLE.isdisjoint(said.reasons)
+    return said.decision == "accept", eligible, "population_shift" in said.reasons
+
+
 class _Analysis:
     """Its arrays have an entry for each distinct answer, in the order in which cases are drawn.
 
@@ -63,23 +69,18 @@ class _Analysis:
 
     def __init__(self, stream: Stream, labels: Labels | None) -> None:
         self._stream, self._labels = stream, labels
+        self._said = [Said(*it) for it in stream.said]
         rows = np.frombuffer(stream.rows, ROW)
-        # Of an image's repeats, a labelled one is kept, and else the first.
-        order = np.lexsort((rows["time"], rows["row"] < 0))
+        flags = np.array([_flags(it) for it in self._said])[rows["said"]]
+        # Of an image's repeats, a labelled and eligible one is kept: the last of the first day
+        # that has any, since the answer about a whole series replaces that about a part of it.
+        day = rows["time"] // _DAY
+        order = np.lexsort((-rows["time"], day, ~flags[:, 1], rows["row"] < 0))
         kept = order[np.unique(rows["image"][order], return_index=True)[1]]
-        kept = kept[np.lexsort((rows["image"][kept], rows["time"][kept] // _DAY))]
+        kept = kept[np.lexsort((rows["image"][kept], day[kept]))]
         self._rows, self._repeats = rows[kept], len(rows) - len(kept)
         self._ranks = np.frombuffer(stream.ranks, np.float32).reshape(-1, 3)[kept]
-        self._said = [Said(*it) for it in stream.said]
-        flags = [
-            (
-                it.decision == "accept",
-                not _INELIGIBLE & {*it.reasons},
-                "population_shift" in it.reasons,
-            )
-            for it in self._said
-        ]
-        self._accepted, self._eligible, self._suspended = np.array(flags)[self._rows["said"]].T
+        self._accepted, self._eligible, self._suspended = flags[kept].T
         self._labelled = self._rows["row"] >= 0
         self._skew = checks.label_skew(
             self._accepted[self._eligible], self._labelled[self._eligible]

@@ -39,6 +39,7 @@ _COLUMNS = {
     "frame": ("frame",),
 }
 _PENDING = ("pending", "na", "nan", "null", "tbd")
+_PRESENCE = ("present", "presence", "positive")
 _SCIENTIFIC = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+", re.IGNORECASE)
 
 
@@ -146,6 +147,11 @@ def _truths(
             known = findings.present or findings.absent
             yield line, table.rows[line], Truth(findings, line=line) if known else None
         return
+    if stating := [it for it in table.headings.values() if word(it) in _PRESENCE]:
+        raise InputError(
+            f"{file} has a column {stating[0]!r}, but each label is read as present; "
+            "list only what is present, or give a column of 1 and 0 for each finding"
+        )
     seen: dict[tuple[str, ...], Truth | None] = {}
     for line, cells in rows:
         if (texts := (cells["label"], *(cells[it] for it in dice))) not in seen:
@@ -175,9 +181,9 @@ def _dice(where: str, text: str) -> float:
 
 
 def _merged(first: Truth, second: Truth, line: int) -> Truth:
-    """Several rows may each name one finding. For any other kind of label, they conflict."""
+    """Several rows may each tell of one finding. For any other kind of label, they conflict."""
     one, other = first.findings, second.findings
+    absent = None if one.absent is None or other.absent is None else one.absent | other.absent
     if first.dice == second.dice and set(map(fold, one.present)) == set(map(fold, other.present)):
-        return first
-    findings = replace(one, present=one.present | other.present)
-    return Truth(findings, first.dice, first.line, line)
+        return replace(first, findings=Findings(one.present, absent))
+    return replace(first, findings=Findings(one.present | other.present, absent), conflict=line)

@@ -16,7 +16,7 @@ _BLOCK_BYTES = 2**20
 
 
 class Limits(Struct):
-    """What a release certified. The fields are those of `CertificateSummary`."""
+    """The fields of `CertificateSummary` that each line states, so that a report needs no more."""
 
     alpha: float
     delta: float

@@ -43,7 +43,7 @@ def risks_of(stream: Stream) -> Iterator[Risk]:
 
 
 def loss_of(risk: Risk, stream: Stream, said: Said, truth: Truth) -> Loss:
-    accepted = said.decision == "accept"
+    accepted = said.decision == "accept" or risk.of in said.accepted_findings
     if stream.task == "segmentation":
         assert stream.limits
         found = [it for name, it in truth.dice if risk.of is None or name == fold(risk.of)]
@@ -55,9 +55,7 @@ def loss_of(risk: Risk, stream: Stream, said: Said, truth: Truth) -> Loss:
     else:
         (state,) = truth.findings.row([fold(risk.of)])
         known, present = state >= 0, state == 1
-        several = stream.task == "multi-label"
-        wrong = present != (risk.of in said.label.split("|") if several else risk.of == said.label)
-        accepted = risk.of in said.accepted_findings if several else accepted
+        wrong = present != (risk.of in said.label.split("|"))
     if risk.kind == "selective":
         return Loss(known, accepted, wrong)
     return Loss(present, True, wrong and (accepted or risk.kind == "sensitivity"))
@@ -68,30 +66,35 @@ def unknown_labels(stream: Stream, truths: list[Truth], file: Path) -> list[str]
     classes, unknown = set(map(fold, stream.classes)), dict[str, int]()
     listing = f"{stream.model} has the classes {', '.join(stream.classes)}"
     for truth in truths:
-        where, names = f"{file} line {truth.line}", truth.findings.present
-        if stream.task == "multi-label":
-            clear = {it for it in names if word(it) in _NO_FINDING}
-            contradicts, names = bool(clear and names - clear), names - clear
-        else:
-            contradicts = bool(truth.conflict) or len(names) > 1
-        if contradicts:
-            line = truth.conflict or truth.line
-            raise InputError(f"{file} line {line} gives a case a second, different label; keep one")
-        if stream.task == "segmentation":
-            if not truth.dice:
-                raise InputError(f"{where} has no Dice; for a segmentation, give a column 'dice'")
-            names = frozenset(name for name, _ in truth.dice if name)
-        elif truth.dice and not names:
-            raise InputError(f"{where} has only a Dice, but {listing}; give a column 'label'")
-        for name in (it for it in names if fold(it) not in classes):
+        for name in (it for it in _named(truth, stream.task, file) if fold(it) not in classes):
             unknown.setdefault(name, truth.line)
     for name, line in unknown.items():
-        parts = name.replace(";", ",").split(",")
-        alike = resembled(name, stream.classes) or any(fold(it) in classes for it in parts)
-        if alike or not any(map(str.isalpha, name)) or stream.task == "segmentation":
-            hint = "; join several findings with |" * (stream.task == "multi-label")
+        joined = any(fold(it) in classes for it in name.replace(";", ",").split(","))
+        mistyped = resembled(name, stream.classes) or not any(map(str.isalpha, name))
+        if joined or mistyped or stream.task == "segmentation":
+            hint = "; for a multi-label model, join several findings with |" * joined
             raise InputError(f"{file} line {line} has {name!r}, but {listing}{hint}")
     if unknown and not any(fold(name) in classes for it in truths for name in it.findings.present):
         name, line = next(iter(unknown.items()))
         raise InputError(f"no label is a class: {file} line {line} has {name!r}, but {listing}")
     return sorted(unknown)
+
+
+def _named(truth: Truth, task: str, file: Path) -> frozenset[str]:
+    """The classes that a case's label names. It refuses a label that does not suit the task."""
+    where, names = f"{file} line {truth.line}", truth.findings.present
+    contradicts = bool(truth.conflict) or len(names) > 1
+    if task == "segmentation":
+        if not truth.dice:
+            raise InputError(f"{where} has no Dice; for a segmentation, give a column 'dice'")
+        names = frozenset(name for name, _ in truth.dice if name)
+    elif truth.dice and not names:
+        raise InputError(f"{where} has only a Dice, but the model draws no mask; give a 'label'")
+    elif task == "multi-label":
+        clear = {it for it in names if word(it) in _NO_FINDING}
+        names -= clear
+        contradicts = bool(names and clear) or not names.isdisjoint(truth.findings.absent or ())
+    if contradicts:
+        line = truth.conflict or truth.line
+        raise InputError(f"{file} line {line} gives a case a second, different label; keep one")
+    return names

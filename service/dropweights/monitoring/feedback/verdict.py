@@ -66,11 +66,8 @@ def _conclusions(found: Findings, names: Names, warned: bool) -> Iterator[tuple[
                     "The site's patients as a whole show no broken limit. "
                     "Stop relying on the accepted answers for this scanner."
                 )
-                yield (
-                    "caution",
-                    f"{title(each)} exceeds its {limit_name(check)} on {where}.",
-                    advice,
-                )
+                headline = f"{title(each)} exceeds its {limit_name(check)} on {where}."
+                yield "caution", headline, advice
     for each in found.versions:
         for shift in (it for it in each.shifts if it.alarm):
             advice = (
@@ -86,11 +83,8 @@ def _conclusions(found: Findings, names: Names, warned: bool) -> Iterator[tuple[
     for check in (it for it in checks if it.status == "above"):
         yield "caution", f"The {limit_name(check)} is exceeded so far, perhaps by chance.", _MORE
     if any(it.status != "confirmed" for it in checks):
-        yield (
-            "caution",
-            "No limit is broken, but there are too few labels to confirm them all.",
-            _MORE,
-        )
+        headline = "No limit is broken, but there are too few labels to confirm them all."
+        yield "caution", headline, _MORE
     if warned:
         yield "caution", "Every certified limit holds, with reservations.", "Read the warnings."
     yield "good", "Every certified limit holds.", _MORE
@@ -100,7 +94,8 @@ def _terms(it: VersionReport) -> str:
     assert it.limits
     limits = it.limits
     each = " for each certified finding" * (it.task == "multi-label")
-    promises = [f"at most {limit(limits.alpha)} of accepted answers are wrong{each}"]
+    wrong = f"have a Dice below {limits.dice_floor:g}" if limits.dice_floor else "are wrong"
+    promises = [f"at most {limit(limits.alpha)} of accepted answers {wrong}{each}"]
     promises += [
         f"at most {limit(cap)} of {name} cases are accepted and missed"
         for name, cap in limits.miss_caps.items()
