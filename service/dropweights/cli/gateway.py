@@ -2,97 +2,82 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from dropweights.cli import connection
+from dropweights.cli import connection, serve
+from dropweights.cli.serve import flag, given_flags
 from dropweights.errors import InputError, printable
 
 _IN_PROCESS = {"repository", "pin", "device", "audit_log", "audit_key", "on_drift", "state_dir"}
 
 
-def _flag(text: str, default: str | bool = False, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, show_default=default, metavar=metavar)
-
-
 def gateway(
     context: typer.Context,
-    model: Annotated[str | None, _flag("Name of the model that answers. Required.")] = None,
+    model: Annotated[str | None, flag("Name of the model that answers. Required.")] = None,
     spool: Annotated[
-        Path | None, _flag("Private folder that holds images and unsent results. Required.")
+        Path | None, flag("Private folder that holds images and unsent results. Required.")
     ] = None,
     send: Annotated[
-        str | None, _flag("Send results by C-STORE, or by STOW-RS.", metavar="AE@HOST:PORT|URL")
+        str | None, flag("Send results by C-STORE, or by STOW-RS.", metavar="AE@HOST:PORT|URL")
     ] = None,
-    output: Annotated[Path | None, _flag("Leave results in this folder instead.")] = None,
+    output: Annotated[Path | None, flag("Leave results in this folder instead.")] = None,
     allow_demonstration: Annotated[
         bool | None,
         typer.Option("--allow-demonstration", help="Send the results of a demonstration release."),
     ] = None,
     settle: Annotated[
-        float | None, _flag("Seconds without a new image after which a series is whole.", "60")
+        float | None, flag("Seconds without a new image after which a series is whole.", "60")
     ] = None,
     keep_hours: Annotated[
-        float | None, _flag("Delete a series' images this many hours after delivery.", "72")
+        float | None, flag("Delete a series' images this many hours after delivery.", "72")
     ] = None,
     min_free_bytes: Annotated[
-        int | None, _flag("Refuse images while the spool's disk has less room than this.", "1 GiB")
+        int | None, flag("Refuse images while the spool's disk has less room than this.", "1 GiB")
     ] = None,
-    host: Annotated[str | None, _flag("Address to listen on.", "127.0.0.1")] = None,
-    port: Annotated[int | None, _flag("DICOM port; 0 takes a free one.", "11112")] = None,
-    metrics_port: Annotated[int | None, _flag("Serve Prometheus metrics on this port.")] = None,
-    ae_title: Annotated[str | None, _flag("The gateway's own AE title.", "DROPWEIGHTS")] = None,
+    host: serve.Host = None,
+    port: Annotated[int | None, flag("DICOM port; 0 takes a free one.", "11112")] = None,
+    metrics_port: Annotated[int | None, flag("Serve Prometheus metrics on this port.")] = None,
+    ae_title: Annotated[str | None, flag("The gateway's own AE title.", "DROPWEIGHTS")] = None,
     calling_ae: Annotated[
-        list[str] | None, _flag("AE title that may send. Repeatable; required beyond loopback.")
+        list[str] | None, flag("AE title that may send. Repeatable; required beyond loopback.")
     ] = None,
-    tls_cert: Annotated[Path | None, _flag("Certificate chain (PEM). Enables DICOM TLS.")] = None,
-    tls_key: Annotated[Path | None, _flag("Private key of --tls-cert (PEM).")] = None,
-    tls_client_ca: Annotated[
-        Path | None, _flag("Require senders' certificates signed by this CA (PEM).")
-    ] = None,
+    tls_cert: Annotated[Path | None, flag("Certificate chain (PEM). Enables DICOM TLS.")] = None,
+    tls_key: serve.TlsKey = None,
+    tls_client_ca: serve.TlsClientCa = None,
     insecure: Annotated[
         bool | None,
         typer.Option("--insecure", help="Allow receiving or sending beyond loopback without TLS."),
     ] = None,
     send_ca: Annotated[
-        Path | None, _flag("CA certificate of the destination. Enables TLS for C-STORE.")
+        Path | None, flag("CA certificate of the destination. Enables TLS for C-STORE.")
     ] = None,
-    send_cert: Annotated[Path | None, _flag("Certificate to present to the destination.")] = None,
-    send_key: Annotated[Path | None, _flag("Private key of --send-cert.")] = None,
+    send_cert: Annotated[Path | None, flag("Certificate to present to the destination.")] = None,
+    send_key: Annotated[Path | None, flag("Private key of --send-cert.")] = None,
     send_token_file: Annotated[
-        Path | None, _flag("File that holds a bearer token for STOW-RS.")
+        Path | None, flag("File that holds a bearer token for STOW-RS.")
     ] = None,
     stall_timeout: Annotated[
-        float | None, _flag("Give up on a silent peer after this many seconds.", "60")
+        float | None, flag("Give up on a silent peer after this many seconds.", "60")
     ] = None,
     server: Annotated[
-        str | None, _flag("Ask this server instead of running the model.", metavar="HOST:PORT")
+        str | None, flag("Ask this server instead of running the model.", metavar="HOST:PORT")
     ] = None,
     ca: connection.Ca = None,
     cert: connection.Cert = None,
     key: connection.Key = None,
     token_file: connection.TokenFile = None,
-    repository: Annotated[
-        Path | None, _flag("Folder of releases, as NAME/VERSION.", "the bundled ones")
-    ] = None,
-    pin: Annotated[
-        list[str] | None, _flag("Version that answers.", "the live one", "NAME=VERSION")
-    ] = None,
-    device: Annotated[
-        str | None, _flag("Where the model runs: cpu, cuda or cuda:N.", "cpu")
-    ] = None,
+    repository: serve.Repository = None,
+    pin: serve.Pin = None,
+    device: serve.Device = None,
     audit_log: Annotated[
-        str | None, _flag("File that gets a line per decision; - is stdout.", "SPOOL/audit.jsonl")
+        str | None, flag("File that gets a line per decision; - is stdout.", "SPOOL/audit.jsonl")
     ] = None,
-    audit_key: Annotated[
-        Path | None, _flag("File with the key that hashes patient ids and UIDs in the audit log.")
-    ] = None,
-    on_drift: Annotated[
-        str | None, _flag("When a scanner's population shifts: refer, or only alert.", "refer")
-    ] = None,
+    audit_key: serve.AuditKey = None,
+    on_drift: serve.OnDrift = None,
     state_dir: Annotated[
-        Path | None, _flag("Folder in which the tests for shift outlast a restart.", "SPOOL/state")
+        Path | None, flag("Folder in which the tests for shift outlast a restart.", "SPOOL/state")
     ] = None,
 ) -> None:
     """Run a DICOM node that answers each series and sends the results to the PACS.
@@ -105,10 +90,10 @@ def gateway(
     from dropweights.monitoring import logs
     from dropweights.validation import validating
 
-    given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    given = given_flags(context)
     if server and (misplaced := given.keys() & _IN_PROCESS):
-        flag = min(misplaced).replace("_", "-")
-        raise InputError(f"--{flag} does not apply with --server; set it where the server starts")
+        name = min(misplaced).replace("_", "-")
+        raise InputError(f"--{name} does not apply with --server; set it where the server starts")
     with validating("a setting"):
         settings = GatewaySettings(**given)
 
