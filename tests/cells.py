@@ -69,3 +69,9 @@ def write_cells(folder, counts, seed=0):
     with (folder / "manifest.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("path", "mask", "group", "split"), *rows])
     return folder
+
+
+def dice(found, truth):
+    """Of all foreground classes pooled, as a reference; 1 if both masks are empty."""
+    total = np.count_nonzero(found) + np.count_nonzero(truth)
+    return 2 * np.count_nonzero((found == truth) & (truth > 0)) / total if total else 1.0

@@ -7,8 +7,9 @@ from PIL import Image, ImageFilter
 from sklearn.metrics import f1_score
 
 from dropweights.datasets.examples import Example
-from dropweights.datasets.label_maps import dice, read_instances, read_mask
+from dropweights.datasets.label_maps import read_instances, read_mask
 from dropweights.errors import InputError
+from tests.cells import dice
 from tests.requirements import need_data
 
 INDICES = np.random.default_rng(0).integers(0, 3, (6, 9), np.uint8)

@@ -8,14 +8,13 @@ from PIL import Image
 from dropweights import Client, Prediction, Predictor
 from dropweights.calibration.recalibration import recalibrate
 from dropweights.datasets.examples import read_examples
-from dropweights.datasets.label_maps import dice
 from dropweights.errors import ImageError, ImageTooLargeError, InputError
 from dropweights.limits import Limits
 from dropweights.prediction import MapName
 from dropweights.release.manifest import Target
 from dropweights.uncertainty.measures import measure, softmax
 from dropweights.v1.wire import to_response
-from tests.cells import draw_cells, write_cells
+from tests.cells import dice, draw_cells, write_cells
 from tests.imaging.encodings import dicom
 from tests.serving import serving
 

@@ -8,11 +8,11 @@ from PIL import Image
 from dropweights import Predictor
 from dropweights.calibration.recalibration import recalibrate
 from dropweights.datasets.examples import read_examples
-from dropweights.datasets.label_maps import dice
 from dropweights.errors import ImageTooLargeError
 from dropweights.limits import Limits
 from dropweights.release.manifest import Target
 from dropweights.uncertainty.measures import measure, softmax
+from tests.cells import dice
 from tests.organs import SPACING, as_nifti, draw_organs, write_organs
 from tests.series import five_encodings, on_grid, placed
 from tests.serving import cli

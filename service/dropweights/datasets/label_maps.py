@@ -63,12 +63,6 @@ def read_instances(
     return mask, values * mask
 
 
-def dice(found: Mask, truth: Mask) -> float:
-    """The Dice coefficient of all foreground classes pooled; 1 if both masks are empty."""
-    total = np.count_nonzero(found) + np.count_nonzero(truth)
-    return float(2 * np.count_nonzero((found == truth) & (truth > 0)) / total) if total else 1.0
-
-
 def _read(
     example: Example, image_shape: Sequence[int], classes: int, value_map: Mapping[int, int] | None
 ) -> tuple[Mask, _Drawing | None]:

@@ -88,7 +88,7 @@ class ServedStream:
         """The oldest item's outcome, with those after it that are ready and fit its message."""
         if isinstance(oldest := self._items[0].work, Job):
             await oldest.future
-        outcomes, size = [], 0
+        outcomes, size = list[bytes](), 0
         for item in takewhile(lambda it: it.ready, self._items):
             outcome = item.work.future.result() if isinstance(item.work, Job) else item.work
             if isinstance(outcome, DropweightsError):
