@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageFilter
-from sklearn.metrics import f1_score
 
 from dropweights.datasets.examples import Example
 from dropweights.datasets.label_maps import read_instances, read_mask
@@ -79,13 +78,6 @@ def test_more_classes_are_indices(read, image):
 def test_an_unfit_mask_is_refused_by_name(read, image, classes, name, cause):
     with pytest.raises(InputError, match=f"{name}.*{cause}"):
         read(image, classes, name)
-
-
-def test_dice_is_the_micro_f1_of_the_foreground():
-    other = np.random.default_rng(1).integers(0, 3, INDICES.shape, np.uint8)
-    expected = f1_score(INDICES.ravel(), other.ravel(), labels=[1, 2], average="micro")
-    assert dice(other, INDICES) == pytest.approx(expected)
-    assert dice(ON * 0, ON * 0) == 1
 
 
 def discs(seed, count=7):

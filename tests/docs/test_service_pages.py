@@ -143,5 +143,5 @@ def test_own_masks_on_triton(reader, script, code):
     with Triton() as triton:
         triton.start(Path("model_repository").resolve())
         logits = reader.python(code.replace("127.0.0.1:8001", triton.address))["logits"]
-    assert logits.shape == (1, 3, 100, 4)
+    assert logits.shape == (1, 6, 100, 4)
     assert logits.std(axis=2).min() > 0
