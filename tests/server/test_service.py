@@ -121,16 +121,6 @@ def test_batches_of_any_size_get_each_images_own_answer_in_order(channel, images
     assert found == pytest.approx([alone[n % 7].novelty for n in range(sum(sizes))], rel=1e-3)
 
 
-@pytest.mark.parametrize("tail", [b"\n", b"\n\x05ab", b"\x12\x00", b"\n" + b"\xff" * 9 + b"\x01"])
-def test_a_damaged_batch_keeps_the_answers_before_the_damage(channel, images, tail):
-    request = pb.PredictRequest(model="shapes", image=images[0].read_bytes())
-    content = pb.PredictBatchRequest(requests=[request]).SerializeToString() + tail
-    call = channel.stream_stream("/dropweights.v1.InferenceService/PredictBatch")
-    good, bad = pb.PredictBatchResponse.FromString(b"".join(call(iter([content])))).outcomes
-    assert good.response.label == images[0].parent.name
-    assert "not a PredictBatchRequest" in bad.failure.message
-
-
 def test_a_stream_answers_before_it_ends(channel, images):
     outbox = SimpleQueue()
     responses = InferenceServiceStub(channel).PredictStream(iter(outbox.get, None), timeout=30)

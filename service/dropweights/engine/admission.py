@@ -90,6 +90,7 @@ class Admission:
             await self.until(condition)
         finally:
             self._count(None, 0, -size)
+            self.notify()
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Wait for a condition that only `notify` can make true."""

@@ -17,6 +17,8 @@ from dropweights.server.grpc.status import Context
 from dropweights.server.uploads import Uploads
 
 _SEGMENTATIONS_AHEAD = 2
+_REFUSALS_AHEAD = 1024
+"""Beyond the window. A batch that has no room to wait is refused image by image, in one go."""
 
 
 @dataclass(slots=True)
@@ -155,10 +157,16 @@ class ServedStream:
                         return
                     work = enqueue(engine, message, self._call, received)
                 except DropweightsError as error:
+                    if len(self._items) >= self._window + _REFUSALS_AHEAD:
+                        raise
                     work = engine.refuse(error, self._call, received)
                 self._append(message.request_id[:MAX_REQUEST_ID], work)
         except DropweightsError as error:
-            self._append("", engine.refuse(error, self._call, received))
+            if self._framing.joined_bytes:
+                # Nobody knows how many requests were lost, so later outcomes would be miscounted.
+                self._give_up(error)
+            else:
+                self._append("", engine.refuse(error, self._call, received))
         if not self._items:
             self.idle_since = monotonic()
 
