@@ -116,7 +116,7 @@ class Release:
     def rankings(self) -> Rankings | None:
         """What the test for shift needs. None if the release has no reference scores."""
         found = self.reference()
-        return Rankings(**vars(found)) if found and found.score.size else None
+        return Rankings(**vars(found)) if found else None
 
     def seen(self) -> Seen:
         return Seen(**self._arrays(SEEN))
