@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from dropweights.calibration.build import Images, Role
 from dropweights.calibration.collection import content_hashes, every_input
 from dropweights.calibration.site_data import check_enough, choose_tuning, refuse_overlap
+from dropweights.datasets.example import OnSkip
 from dropweights.datasets.examples import Example, read_examples, select_split
 from dropweights.datasets.names import fold
 from dropweights.datasets.splits import group_indices, merge_copies
 from dropweights.errors import InputError
+from dropweights.imaging.files import patient_id
 from dropweights.prediction import TaskKind
 from dropweights.release.manifest import Manifest
 from dropweights.tasks.registry import task_of
@@ -23,13 +25,15 @@ Data = str | Path | Sequence[str | Path]
 """A manifest or a folder of classes; or that, followed by the names of the splits to use."""
 
 
-def read_data(data: Data, task: TaskKind, option: str) -> list[Example]:
+def read_data(
+    data: Data, task: TaskKind, option: str, on_skip: OnSkip = lambda path, why: None
+) -> list[Example]:
     """No split is ever chosen for the user, who alone knows what the network has seen.
 
     `option` is how the user names the splits.
     """
     path, *splits = [data] if isinstance(data, str | Path) else data
-    examples = read_examples(Path(path), task=task)
+    examples = read_examples(Path(path), on_skip, task)
     found = sorted({example.split for example in examples if example.split})
     try:
         chosen = [it for split in splits for it in select_split(examples, str(split), "")]
@@ -54,8 +58,7 @@ def divide(
     """
     task_of(draft).labelled(trained)
     check_enough(held_out, draft)
-    patients = {fold(example.group) for example in trained if example.group}
-    shared = [fold(example.group or "") in patients for example in held_out]
+    shared = _shares_a_patient(held_out, trained)
     refuse_overlap(held_out, shared, "have the group or DICOM patient id of a training image")
     seen = _hashes(trained, draft)
     hashes = _hashes(held_out, draft)
@@ -73,6 +76,21 @@ def divide(
         "calibration": list(compress(held_out, ~tunes)),
     }
     return Images(roles, ("train" if trained else "validation",), unfamiliar)
+
+
+def _shares_a_patient(held_out: Sequence[Example], trained: Sequence[Example]) -> list[bool]:
+    """One set may be grouped by a column and the other by DICOM patient id.
+
+    Where both have a column, the ids are not compared: an anonymiser may have made them all alike.
+    """
+    if not trained:
+        return []
+    groups = {fold(it.group) for it in trained if it.group}
+    known = groups | {fold(name) for it in trained if (name := patient_id(it.path))}
+    return [
+        fold(it.group or "") in known or fold(patient_id(it.path) or "") in groups
+        for it in held_out
+    ]
 
 
 def _hashes(examples: Sequence[Example], draft: Manifest) -> NDArray[np.uint64]:

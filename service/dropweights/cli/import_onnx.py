@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from dropweights.cli import options, target
-from dropweights.cli.messages import announce_release
+from dropweights.cli.messages import announce_release, report_skip
 from dropweights.errors import InputError, printable
 
 
@@ -137,7 +137,7 @@ def import_onnx(
     release.check_members(members, kind, len(names), scaling.rule)
     ensemble = Ensemble(members, scaling, kind, layer or [], rates, granularity)
 
-    unseen = read_data([held_out, *(held_out_split or [])], kind, "--held-out-split")
+    unseen = read_data([held_out, *(held_out_split or [])], kind, "--held-out-split", report_skip)
     wanted = target.read_target(context.params, names[tiled:], Target())
     draft = describe_network(
         kind,
@@ -152,12 +152,13 @@ def import_onnx(
         eligibility=target.read_eligibility(eligibility),
         members=len(files),
         mask_seed=seed,
-        notes=notes.read_text(encoding="utf-8-sig", errors="replace") if notes else "",
+        notes=target.read_notes(notes),
         certificate=request(unseen, wanted, set_name, independent, "--independent"),
     )
     trained = []
     if trained_on:
-        trained = read_data([trained_on, *(trained_on_split or [])], kind, "--trained-on-split")
+        given: list[str | Path] = [trained_on, *(trained_on_split or [])]
+        trained = read_data(given, kind, "--trained-on-split", report_skip)
     else:
         typer.echo(_UNCHECKED, err=True)
     for path, layers in zip(files, ensemble.layers, strict=True):

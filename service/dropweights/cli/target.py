@@ -114,6 +114,14 @@ def read_eligibility(file: Path | None) -> dict[str, Any]:
     return table if isinstance(table, dict) else settings
 
 
+def read_notes(file: Path | None) -> str:
+    """Markdown for the model card."""
+    try:
+        return file.read_text(encoding="utf-8-sig") if file else ""
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it with the encoding UTF-8") from None
+
+
 def _by_class(
     pairs: Sequence[str] | None, classes: Sequence[str], option: str, kept: Mapping[str, object]
 ) -> dict[str, object] | None:

@@ -118,10 +118,6 @@ def export(
 
     record = read_run(runs[0])
     wanted = target.read_target(context.params, record.classes, record.recipe.referral)
-    try:
-        text = notes.read_text(encoding="utf-8-sig") if notes else ""
-    except UnicodeDecodeError:
-        raise InputError(f"{notes} is not UTF-8 text; save it with the encoding UTF-8") from None
     announce_release(
         run_export.export(
             runs[0],
@@ -129,7 +125,7 @@ def export(
             others=runs[1:],
             data=data,
             name=name,
-            notes=text,
+            notes=target.read_notes(notes),
             demonstration=demonstration,
             precision=precision,
             target=wanted,
