@@ -95,20 +95,13 @@ def draft_manifest(
         "eligibility": dict(recipe.eligibility)
         | {"modalities": recipe.eligibility.modalities or recipe.serving.modalities},
         "preprocessing": recipe.input,
+        "members": len(list(ensemble.get_submodule("members").children())),
+        "masked_layers": describe_masks(ensemble),
         "passes": recipe.serving.passes,
         "mask_seed": recipe.training.seed,
         "certificate": request,
     }
-    return describe_ensemble(ensemble, precision, **fields | choices)
-
-
-def describe_ensemble(ensemble: nn.Module, precision: Precision, **fields: Any) -> Manifest:
-    """A manifest with these `fields`, and those that follow from the ensemble and precision."""
-    derived = {
-        "members": len(list(ensemble.get_submodule("members").children())),
-        "masked_layers": describe_masks(ensemble),
-    }
-    return describe(precision, **derived | fields)
+    return describe(precision, **fields | choices)
 
 
 def build_graphs(ensemble: nn.Module, recipe: Recipe) -> Graphs:

@@ -236,6 +236,8 @@ class Recipe(Record):
             raise ValueError("it needs network.widths, or a [backbone]")
         if self.backbone and (network.widths or network.architecture != "convnet"):
             raise ValueError("a [backbone] takes the place of network.architecture and widths")
+        if self.backbone and self.input.intensity:
+            raise ValueError("a [backbone] scales its own input, and takes no input.intensity")
         return self
 
     @model_validator(mode="after")

@@ -28,10 +28,8 @@ def are_series(examples: Sequence[Example], manifest: Manifest) -> bool:
     """Whether the rows are series that this model answers by rolling up their slices."""
     if not task_of(manifest).roll_ups():
         return False
-    several = {it.path: _is_series(it) for it in examples}
-    # A file that cannot be read is reported later, with the others.
-    first = {kind: path for path, kind in reversed(several.items()) if kind is not None}
-    if len(first) > 1:
+    first = {_is_series(it): it.path for it in reversed(examples)}
+    if True in first and False in first:
         raise InputError(
             f"{first[True]} is a series and {first[False]} is a single image, and each kind has a "
             "certificate of its own; list them in separate manifests, or name a frame in each row"
@@ -40,6 +38,7 @@ def are_series(examples: Sequence[Example], manifest: Manifest) -> bool:
 
 
 def _is_series(example: Example) -> bool | None:
+    """None for a file that cannot be read, which is reported later, with the others."""
     if example.frame is not None or example.path.is_dir():
         return example.frame is None
     try:

@@ -42,14 +42,14 @@ def read_mask(example: Example, image_shape: Sequence[int], classes: int) -> Mas
 
     The example's `mask_values` instead give the class of each value.
     """
-    return _read(example, image_shape, classes, example.mask_values)[0]
+    return _read(example, image_shape, classes)[0]
 
 
 def read_instances(
     example: Example, image_shape: Sequence[int], classes: int
 ) -> tuple[Mask, Array | None]:
     """The mask and, if its two-class foreground has several values, those as instance labels."""
-    mask, drawing = _read(example, image_shape, classes, example.mask_values)
+    mask, drawing = _read(example, image_shape, classes)
     if drawing is None:
         return mask, None
     colours = drawing.colours
@@ -64,7 +64,7 @@ def read_instances(
 
 
 def _read(
-    example: Example, image_shape: Sequence[int], classes: int, value_map: Mapping[int, int] | None
+    example: Example, image_shape: Sequence[int], classes: int
 ) -> tuple[Mask, _Drawing | None]:
     """The mask, and the drawing too if its values may name instances."""
     name = f"the mask {example.mask}"
@@ -81,8 +81,8 @@ def _read(
         raise InputError(
             f"{name} cannot be read; save it as PNG or TIFF (JPEG would blur its values)"
         ) from None
-    if value_map is not None:
-        return _mapped(drawing, value_map, classes, name), None
+    if example.mask_values is not None:
+        return _mapped(drawing, example.mask_values, classes, name), None
     values = _foreground(drawing, name) if classes == 2 else _class_values(drawing, name)
     unfit = (values < 0) | (values != np.round(values)) | ((values >= classes) & (classes > 2))
     if unfit.any():

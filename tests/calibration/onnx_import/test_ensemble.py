@@ -282,3 +282,8 @@ def test_a_file_that_cannot_be_imported_is_refused_by_name(tmp_path, monkeypatch
     for damaged in (path.read_bytes(), b"", content[:2000]):
         path.write_bytes(damaged)
         refuses("not an ONNX file, or it is incomplete")
+
+
+def test_as_many_classes_as_pixels_along_a_side_are_not_taken_for_channels_last(tmp_path):
+    network = made(lambda: nn.Sequential(nn.Conv2d(3, 8, 1), nn.ReLU(), nn.Conv2d(8, 32, 1)))
+    assert_matches(imported(save(network, tmp_path / "net.onnx")), [network], "2")

@@ -72,3 +72,9 @@ def test_a_waiver_or_code_applies_in_any_letter_case_and_only_to_a_class_of_the_
     assert chest.target(["COVID19", "normal"]).miss_caps == {"COVID19": None}
     assert chest.target(["normal", "pneumonia"]).miss_caps == {}
     assert list(load_recipe("nuclei").codes(["background", "Nucleus"])) == ["Nucleus"]
+
+
+def test_a_backbone_is_not_given_input_that_is_scaled_already():
+    own = {"rule": "network-resize-1", "intensity": {"scale": "z-score"}}
+    with pytest.raises(InputError, match=r"takes no input\.intensity"):
+        load_recipe("chest-xray").changed("input", **own)

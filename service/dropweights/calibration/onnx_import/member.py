@@ -78,7 +78,9 @@ class Member:
 
     def _read_output_shape(self, found: tuple[int, ...], size: tuple[int, ...]) -> None:
         batch, *each = found
-        self._channels_last = tuple(each[:-1]) == size
+        # With as many classes as a side has pixels, either layout fits, and the input's decides.
+        either = tuple(each[1:]) == size
+        self._channels_last = tuple(each[:-1]) == size and (self.source.channels_last or not either)
         if batch != (self.source.batch or 1):
             raise refusal(self.source.path, f"its output {found} has no batch axis; {_FREE_AXIS}")
         if self._channels_last:
