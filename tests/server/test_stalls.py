@@ -12,7 +12,8 @@ import psutil
 import pytest
 from PIL import Image
 
-from dropweights import Prediction, Predictor
+from dropweights import Prediction
+from dropweights.backends.embedded import EmbeddedBackend
 from dropweights.errors import DropweightsError, UnavailableError
 from tests.server.gate import COUNT, empties, pending, png, send
 from tests.server.stalls import Stalling
@@ -157,7 +158,7 @@ def test_a_broken_backend_fails_readiness_until_its_canary_passes(start, images,
 
     server, client, _ = start(holds=never)
     with monkeypatch.context() as patch:
-        patch.setattr(Predictor, "run", broken)
+        patch.setattr(EmbeddedBackend, "run", broken)
         assert send(client, images[0].read_bytes()).code().name == "INTERNAL"
         until(lambda: not server.metric("dropweights_ready"))
         assert server.metric("dropweights_cannot_answer") == 1

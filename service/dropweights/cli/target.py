@@ -43,7 +43,7 @@ SetLevel = Annotated[
     _option("The share of cases whose prediction set or volume interval holds the truth.", "0.9"),
 ]
 MaxCoverage = Annotated[
-    float | None, _option("Accept at most this share of images, however few are wrong.", "0.99")
+    float | None, _option("Accept at most this share of cases, however few are wrong.", "0.99")
 ]
 Measure = Annotated[
     str | None, _option("The uncertainty measure that the threshold applies to.", "entropy")

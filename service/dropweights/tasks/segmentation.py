@@ -133,7 +133,7 @@ class SegmentationTask(Task):
         good = dice(foreground) >= self.spec.dice_floor
         covered = {}
         for index, name in enumerate(names):
-            if assessment.volumes is not None and name in self.manifest.certificate.volume_factors:
+            if name in self.manifest.certificate.volume_factors and assessment.volumes is not None:
                 (_, low, high), true = assessment.volumes[:, index].T, arrays["true_ml"][:, index]
                 covered[name] = (low <= true) & (true <= high)
         outcomes = Outcomes(

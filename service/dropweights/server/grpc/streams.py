@@ -141,7 +141,8 @@ class ServedStream:
                 await self._admit(content)
                 del content
         except Exception as error:
-            self.end(for_caller(error))
+            if self._open:  # Otherwise the call has ended under a read.
+                self.end(for_caller(error))
         self.end()
 
     def _give_up(self, error: DropweightsError) -> None:
