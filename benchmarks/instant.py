@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 from unittest.mock import patch
 
 from benchmarks import inputs, load
@@ -29,7 +28,8 @@ def rows() -> Iterator[Row]:
     with trained(MODEL) as made:
         repository = made.repositories["fp32"]
         predictor = Predictor(repository / MODEL)
-        with serving("--repository", repository, "--http-port", 0, program=COMMAND) as server:
+        flags = "--repository", repository, "--http-port", 0, "--device", "cuda"
+        with serving(*flags, program=COMMAND) as server:
             targets = load.our_targets(server, MODEL)
             calls = {name: partial(load.send_all, it, files) for name, it in targets.items()}
             times = race(calls | {"alone": partial(_decode, predictor, files)}, 5, rounds=5)
@@ -50,10 +50,10 @@ def _decode(predictor: Predictor, files: Sequence[bytes]) -> None:
 
 
 class _Instant(EmbeddedBackend):
-    """Repeats its first outputs for each batch size, and is scheduled as a GPU is."""
+    """Passes for a GPU, and repeats its first outputs for each batch size."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, graph: bytes, threads: None, device: str, weights: dict[str, bytes]) -> None:
+        super().__init__(graph, threads, "cpu", weights)
         self.gpu, self._outputs = 0, dict[int, Outputs]()
 
     def run(self, pixels: Pixels, timeout: float | None = None) -> Outputs:

@@ -3,6 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
+from dropweights.backends.embedded import gpu_index
 from dropweights.cores import available_cores
 from dropweights.engine.faults import for_caller
 from dropweights.engine.settings import EngineSettings
@@ -28,6 +29,7 @@ class ServedVersion:
         self._settings = settings
         self._state: Predictor | DropweightsError = UnavailableError(f"{name} is still loading")
         self._lane: Predictor | None = None
+        self._on_gpu = gpu_index(settings.device) is not None
 
     @cached_property
     def release(self) -> Release:
@@ -37,13 +39,12 @@ class ServedVersion:
         return release
 
     @property
-    def light(self) -> bool:
-        return self._lane is not None
-
-    @property
     def concurrency(self) -> int:
-        """How many batches should run at once. A heavier model's one run takes every core."""
-        return available_cores() if self.light else 1
+        """How many batches should run at once.
+
+        A heavy model's one run takes every core. A GPU runs one batch while another is decoded.
+        """
+        return available_cores() if self._lane else 2 if self._on_gpu else 1
 
     @property
     def ready(self) -> bool:
