@@ -39,8 +39,8 @@ class Target:
 def our_targets(server: Server, model: str) -> dict[str, Target]:
     """Of a server that has an HTTP port."""
     return {
-        SINGLE: grpc_target(server.address, model),
         BATCH: batch_target(server.address, model),
+        SINGLE: grpc_target(server.address, model),
         HTTP: http_target(f"http://{server.http_address}/v1/models/{model}:predict"),
     }
 

@@ -38,7 +38,7 @@ def rows() -> Iterator[Row]:
             "predict, a DICOM file": (cold(script, *predict, dicom), 5),
             "predict --server": (cold(script, *predict, "--server", running.address, jpeg), 5),
             "Python, a JPEG": (cold(sys.executable, "-c", PYTHON, MODEL, jpeg), None),
-            "serve, both bundled models": (serve, None),
+            "serve, every bundled model": (serve, None),
         }
         floor = cold(sys.executable, "-c", "import onnxruntime, PIL.Image")
         taken = race({name: it for name, (it, _) in starts.items()} | {"floor": floor}, 2, 4)
