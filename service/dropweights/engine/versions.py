@@ -39,6 +39,11 @@ class ServedVersion:
         return release
 
     @property
+    def quick(self) -> bool:
+        """Whether its runs are so short that decoding small files can share their threads."""
+        return self._lane is not None or self._on_gpu
+
+    @property
     def concurrency(self) -> int:
         """How many batches should run at once.
 

@@ -1,8 +1,8 @@
 """The threads of one loaded version, which take its jobs from images to recorded answers.
 
 A hop between threads costs about as much as a small model does. So decoding threads hand straight
-to the model's thread, a whole batch returns to the loop in one wake-up, and a model with
-several threads decodes small files on them, which also keeps its batches full.
+to the model's thread, a whole batch returns to the loop in one wake-up, and a quick model
+decodes small files on its own threads, which also keeps its batches full.
 """
 
 import math
@@ -71,7 +71,7 @@ class Workers:
         if job.request.whole_series or self._served.release.manifest.reads_volumes:
             self._series = self._series or self._open_series()
             self._series.put(job)
-        elif self._batcher and self._served.concurrency > 1 and looks_small(job.request.image):
+        elif self._batcher and self._served.quick and looks_small(job.request.image):
             self._batch(job)
         else:
             self._decoders.put(job)
